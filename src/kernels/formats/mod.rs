@@ -1,6 +1,7 @@
 //! Weight formats as files store them, and the integer codes and scales that they decode to.
 
 mod blocks;
+mod quantize;
 
 use std::fmt;
 
