@@ -1,4 +1,16 @@
 //! Text to tokens and back: tokenizers, chat templates and stop strings.
 
-/// A model's tokenizer and chat template.
-pub struct Language;
+mod detokenizer;
+mod folder;
+mod gguf;
+mod language;
+mod marks;
+mod stops;
+mod template;
+mod tojson;
+mod tokenizer;
+
+pub use detokenizer::Detokenizer;
+pub use language::Language;
+pub use stops::{StopMatcher, StopStrings};
+pub use template::{Conversation, Message, Role};
