@@ -1,1 +1,19 @@
-//! The api module.
+//! The HTTP API. A dialect turns its request into a `Job`, and the job's `Delta`s into its own replies.
+
+mod access;
+mod chat;
+mod choice;
+mod completions;
+mod conversation;
+mod error;
+mod fields;
+mod intake;
+mod job;
+mod models;
+mod openai;
+mod options;
+mod server;
+mod sse;
+mod tokenize;
+
+pub use server::serve;

@@ -1,0 +1,90 @@
+//! The start of every POST: its body, and the model that it names.
+
+use std::sync::Arc;
+
+use actix_web::{http::StatusCode, web};
+use serde_json::Value;
+
+use super::{
+    error::{ApiError, ApiResult, excerpt},
+    fields::{Field, Fields},
+};
+use crate::actors::{Directory, Health, ModelState, ServedModel};
+
+pub(super) struct Intake {
+    pub directory: Directory,
+    pub max_request_size: u64,
+}
+
+/// A model that is ready, under its name in the config.
+pub(super) struct Target {
+    pub name: String,
+    pub model: Arc<ServedModel>,
+}
+
+impl Intake {
+    /// Reads a request, waits for its model to load, and hands the other fields to `prepare`.
+    pub async fn accept<T: Send + 'static>(
+        &self,
+        payload: web::Payload,
+        prepare: impl FnOnce(Fields, Target) -> ApiResult<T> + Send + 'static,
+    ) -> ApiResult<T> {
+        let body = self.read_body(payload).await?;
+        let mut fields = off_thread(move || parse(&body)).await?;
+        let target = self.find(fields.optional("model", Field::string)?).await?;
+        off_thread(move || prepare(fields, target)).await
+    }
+
+    async fn read_body(&self, payload: web::Payload) -> ApiResult<web::Bytes> {
+        let limit = self.max_request_size;
+        let body = payload.to_bytes_limited(limit as usize).await.map_err(|_| {
+            let message = format!("the request is larger than `max_request_size`, which is {limit} bytes");
+            ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, message)
+        })?;
+        body.map_err(|error| ApiError::new(StatusCode::BAD_REQUEST, format!("cannot read the request: {error}")))
+    }
+
+    async fn find(&self, name: Option<String>) -> ApiResult<Target> {
+        let name = name.map_or_else(|| self.only_model(), Ok)?;
+        let entry = self.directory.find_settled(&name).await;
+        let unavailable = |message: String| ApiError::new(StatusCode::SERVICE_UNAVAILABLE, message);
+        if self.directory.health() == Health::Draining {
+            return Err(unavailable("the server is shutting down".into()));
+        }
+        let entry = entry.ok_or_else(|| unknown_model(&name))?;
+        match entry.state {
+            ModelState::Ready(model) => Ok(Target { name: entry.name, model }),
+            ModelState::Failed(cause) => Err(unavailable(format!("the model {:?} failed: {cause}", entry.name))),
+            ModelState::Loading => Err(unavailable(format!("the model {:?} has not loaded", entry.name))),
+        }
+    }
+
+    fn only_model(&self) -> ApiResult<String> {
+        match self.directory.entries().as_slice() {
+            [only] => Ok(only.name.clone()),
+            _ => Err(ApiError::invalid("model", "is required; GET /v1/models lists the names")),
+        }
+    }
+}
+
+pub(super) fn unknown_model(name: &str) -> ApiError {
+    let message = format!("there is no model {:?}; GET /v1/models lists the names", excerpt(name));
+    ApiError::new(StatusCode::NOT_FOUND, message).with_param("model").with_code("model_not_found")
+}
+
+/// Runs work that grows with a request's size where it cannot hold up the streams of this thread.
+pub(super) async fn off_thread<T: Send + 'static>(
+    work: impl FnOnce() -> ApiResult<T> + Send + 'static,
+) -> ApiResult<T> {
+    web::block(work).await.map_err(|_| ApiError::internal("handling the request failed unexpectedly"))?
+}
+
+fn parse(body: &[u8]) -> ApiResult<Fields> {
+    let json = body.strip_prefix("\u{FEFF}".as_bytes()).unwrap_or(body);
+    let refuse = |message: String| Err(ApiError::new(StatusCode::BAD_REQUEST, message));
+    match serde_json::from_slice(json) {
+        Ok(Value::Object(entries)) => Ok(Fields::of_request(entries)),
+        Ok(_) => refuse("the request must be a JSON object".into()),
+        Err(error) => refuse(format!("the request is not valid JSON: {error}")),
+    }
+}
