@@ -3,6 +3,7 @@
 mod file;
 mod folder;
 mod gguf;
+mod hub;
 mod tensor;
 
 use std::{
@@ -14,6 +15,7 @@ use std::{
 use anyhow::{Context, Result};
 
 pub use gguf::Metadata;
+pub use hub::{fetch, pull};
 pub use tensor::Tensor;
 
 use crate::config::has_extension;
