@@ -1,1 +1,5 @@
-//! The host module.
+//! What the machine, and the limits put on this process, allow.
+
+mod memory;
+
+pub use memory::memory_limit;
