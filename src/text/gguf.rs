@@ -172,3 +172,6 @@ fn split_pattern(pre: &str) -> Option<String> {
         _ => return None,
     })
 }
+
+#[cfg(test)]
+mod tests;
