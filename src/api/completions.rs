@@ -20,6 +20,8 @@ use crate::{engine::Token, text::Language};
 const DEFAULT_MAX_TOKENS: usize = 16;
 /// Prompts times `n`.
 const MAX_CHOICES_IN_ALL: usize = 2048;
+/// Each choice repeats its prompt's logprobs, so a small request could ask for gigabytes.
+const MAX_ECHOED_LOGPROBS: usize = 10_000_000;
 
 pub(super) async fn create(intake: web::Data<Intake>, payload: web::Payload) -> ApiResult<HttpResponse> {
     let (responder, job) = intake.accept(payload, prepare).await?;
@@ -42,7 +44,16 @@ fn prepare(mut fields: Fields, target: Target) -> ApiResult<(Responder<Completio
         return Err(ApiError::invalid("n", complaint));
     }
     let prompts = prompts.into_iter().map(|field| dialect.prompt(field, &target.model.language));
-    Ok((responder, Job::new(target.model.clone(), prompts.collect::<Result<_, _>>()?, &options)?))
+    let prompts: Vec<_> = prompts.collect::<Result<_, _>>()?;
+    let scored: usize = prompts.iter().filter_map(|prompt| Some(prompt.echo.as_ref()?.tokens.len())).sum();
+    let echoed = scored * n * options.logprobs.map_or(0, |top| top + 1);
+    if echoed > MAX_ECHOED_LOGPROBS {
+        return Err(ApiError::invalid(
+            "echo",
+            format!("may return at most {MAX_ECHOED_LOGPROBS} logprobs, not {echoed}"),
+        ));
+    }
+    Ok((responder, Job::new(target.model, prompts, &options)?))
 }
 
 fn top_count(field: Field) -> ApiResult<usize> {

@@ -1,6 +1,6 @@
 //! The HTTP server and its routes.
 
-use std::{net::TcpListener, thread};
+use std::{net::TcpListener, thread, time::Duration};
 
 use actix_web::{
     App, HttpRequest, HttpResponse, HttpServer, Resource, Responder, Route,
@@ -24,6 +24,8 @@ use crate::{actors::Directory, config::ServerConfig};
 const CORES_PER_WORKER: usize = 32;
 /// How many requests a worker parses and tokenizes at once.
 const PREPARING_THREADS: usize = 8;
+/// Longer than clients and proxies keep an idle connection, so that none sends on one that is just being closed.
+const IDLE_CONNECTION_TIMEOUT: Duration = Duration::from_secs(120);
 
 pub(super) const HEALTH_PATHS: [&str; 2] = ["/health", "/v1/health"];
 
@@ -44,6 +46,7 @@ pub fn serve(listener: TcpListener, directory: Directory, config: &ServerConfig)
     let server = HttpServer::new(app)
         .workers(thread::available_parallelism()?.get().div_ceil(CORES_PER_WORKER))
         .worker_max_blocking_threads(PREPARING_THREADS)
+        .keep_alive(IDLE_CONNECTION_TIMEOUT)
         .disable_signals()
         .tcp_nodelay(true)
         // Otherwise a client that hangs up goes unnoticed until something is written to it.
