@@ -1,10 +1,5 @@
 //! A model's `sampling` table.
 
-use std::ops::{
-    Bound::{Excluded, Included},
-    RangeBounds,
-};
-
 use anyhow::{Context, Result, ensure};
 
 use super::table::{Problem, Table};
@@ -24,26 +19,24 @@ pub struct SamplingDefaults {
 impl SamplingDefaults {
     /// Sets the fields that `table` gives, and keeps the others.
     pub(super) fn overlay(&self, mut table: Table) -> Result<Self, Problem> {
-        let above_zero_to = |most| within((Excluded(0.0), Included(most)), format!("above 0 and at most {most}"));
-        let between = |least, most| within(least..=most, format!("between {least} and {most}"));
         let count = |count: i64| usize::try_from(count).ok().context("it must be 0, which keeps every token, or more");
         let merged = Self {
             temperature: table.checked("temperature", between(0.0, 2.0))?.or(self.temperature),
-            top_p: table.checked("top_p", above_zero_to(1.0))?.or(self.top_p),
+            top_p: table.checked("top_p", between(0.0, 1.0))?.or(self.top_p),
             top_k: table.checked("top_k", count)?.or(self.top_k),
             min_p: table.checked("min_p", between(0.0, 1.0))?.or(self.min_p),
             presence_penalty: table.checked("presence_penalty", between(-2.0, 2.0))?.or(self.presence_penalty),
             frequency_penalty: table.checked("frequency_penalty", between(-2.0, 2.0))?.or(self.frequency_penalty),
-            repetition_penalty: table.checked("repetition_penalty", above_zero_to(2.0))?.or(self.repetition_penalty),
+            repetition_penalty: table.checked("repetition_penalty", between(0.01, 100.0))?.or(self.repetition_penalty),
         };
         table.refuse_unknown_keys()?;
         Ok(merged)
     }
 }
 
-fn within(range: impl RangeBounds<f32>, in_words: String) -> impl FnOnce(f32) -> Result<f32> {
+fn between(least: f32, most: f32) -> impl FnOnce(f32) -> Result<f32> {
     move |value| {
-        ensure!(range.contains(&value), "{value} is not {in_words}");
+        ensure!((least..=most).contains(&value), "{value} is not between {least} and {most}");
         Ok(value)
     }
 }

@@ -109,7 +109,7 @@ fn each_mistake_gets_its_cause_and_line() {
         ("context = '8k'", 3, "invalid `context`: invalid type: string"),
         ("quantize = 'q5_k'", 3, "\"q5_k\" is not one of q8_0, q6_k, q4_k, q4_0"),
         ("kv_memory = 'lots'", 3, "is not a size"),
-        ("sampling = { top_p = 0 }", 3, "0 is not above 0 and at most 1"),
+        ("sampling = { top_p = 90 }", 3, "90 is not between 0 and 1"),
         ("sampling = { temperature = nan }", 3, "NaN is not between 0 and 2"),
         ("sampling.temp = 1", 3, "nearest known key is `temperature`"),
         ("aliases = ['']", 3, "cannot name a model"),

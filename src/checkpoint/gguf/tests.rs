@@ -1,6 +1,6 @@
-use std::fs;
+use std::{fs, os::unix::fs::FileExt};
 
-use tempfile::TempDir;
+use tempfile::{NamedTempFile, TempDir};
 
 use super::*;
 use crate::kernels::Format;
@@ -159,6 +159,7 @@ fn a_split_model_opens_from_its_first_shard() {
 #[test]
 fn a_mutated_file_is_refused_or_wholly_readable() {
     let (mut random, whole, mut opened) = (fastrand::Rng::with_seed(1), sample(), 0);
+    let file = NamedTempFile::new().unwrap();
     for _ in 0..4000 {
         let mut bytes = whole.clone();
         for _ in 0..random.usize(1..4) {
@@ -170,7 +171,8 @@ fn a_mutated_file_is_refused_or_wholly_readable() {
                 _ => bytes[at..at + 8].copy_from_slice(&value.to_le_bytes()),
             }
         }
-        let Ok(checkpoint) = open_bytes(&bytes) else { continue };
+        file.as_file().write_all_at(&bytes, 0).unwrap();
+        let Ok(checkpoint) = Checkpoint::open(file.path()) else { continue };
         opened += 1;
         for tensor in checkpoint.tensors.values() {
             let Ok(format) = tensor.format() else { continue };
