@@ -56,7 +56,7 @@ impl<'a> Reader<'a> {
     }
 
     pub fn string(&mut self) -> Result<String> {
-        Ok(String::from_utf8_lossy(&self.items(1)?).into_owned())
+        Ok(String::from_utf8(self.items(1)?).unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into()))
     }
 
     pub fn fill(&mut self, bytes: &mut [u8]) -> Result<()> {
