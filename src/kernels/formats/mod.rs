@@ -5,6 +5,10 @@ mod quantize;
 
 use std::fmt;
 
+use anyhow::{Result, bail};
+use bytemuck::{Pod, pod_read_unaligned};
+use half::{bf16, f16};
+
 pub use blocks::{FlatBlock, MinsBlock, SignedBlock};
 
 /// How a tensor's values are stored.
@@ -49,6 +53,22 @@ impl Format {
     /// The stored size of `values` values, which must be whole blocks.
     pub const fn bytes(self, values: usize) -> usize {
         values / self.block_len() * self.block_bytes()
+    }
+
+    /// Reads stored floats as f32.
+    pub fn widen(self, bytes: &[u8], values: &mut [f32]) -> Result<()> {
+        fn widen<F: Pod + Into<f32>>(bytes: &[u8], values: &mut [f32]) {
+            for (value, bytes) in values.iter_mut().zip(bytes.chunks_exact(size_of::<F>())) {
+                *value = pod_read_unaligned::<F>(bytes).into();
+            }
+        }
+        match self {
+            Self::F32 => widen::<f32>(bytes, values),
+            Self::F16 => widen::<f16>(bytes, values),
+            Self::BF16 => widen::<bf16>(bytes, values),
+            _ => bail!("it is {self}, where floats are needed"),
+        }
+        Ok(())
     }
 }
 

@@ -1,0 +1,194 @@
+//! Activations, in the forms that the panels multiply. No scale is shared between tokens.
+
+use bytemuck::{Pod, Zeroable, cast, cast_mut};
+
+use crate::kernels::{
+    memory::SharedRows,
+    simd::{Isa, LANES, Simd, with_simd},
+};
+
+/// 32 inputs as they are.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct FloatInputs(pub [f32; 32]);
+
+/// 32 inputs as signed bytes.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct FlatInputs {
+    pub values: [u32; 8],
+    pub scale: f32,
+    /// Where `Codes::dot` starts, for 4-bit and for 5-bit codes.
+    pub starts: [u32; 2],
+}
+
+/// 256 inputs as signed bytes.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct NestedInputs {
+    pub values: [[u32; 8]; 8],
+    pub scale: f32,
+    /// The sum of each 32 values, two to a word.
+    pub sums: [u32; 4],
+    /// Where `Codes::dot` starts for each 16 values, for 6-bit codes.
+    pub starts: [[u32; 2]; 8],
+}
+
+/// A block of one token's inputs.
+pub trait Inputs: Pod + Send + Sync {
+    const LEN: usize;
+    const FORM: Forms;
+
+    /// `values` has at most `LEN` values, and exactly that many unless the form is floats.
+    fn set<S: Simd>(&mut self, simd: S, values: &[f32]);
+
+    /// Every token's blocks, one token after another.
+    fn of(activations: &Activations) -> &[Self];
+}
+
+/// Writes `values` as bytes, and returns the scale that restores them.
+#[inline(always)]
+pub fn quantize<S: Simd>(simd: S, values: &[[f32; LANES]], bytes: &mut [[i8; LANES]]) -> f32 {
+    let mut largest = simd.splat(0.0);
+    for values in values {
+        largest = simd.max(largest, simd.abs(simd.load(values)));
+    }
+    // The floor keeps the reciprocal finite.
+    let scale = (simd.max_lane(largest) / 127.0).max(f32::MIN_POSITIVE);
+    let reciprocal = simd.splat(1.0 / scale);
+    for (bytes, values) in bytes.iter_mut().zip(values) {
+        *bytes = simd.store_i8(simd.mul(simd.load(values), reciprocal));
+    }
+    scale
+}
+
+#[inline(always)]
+fn start_for(sums: [i16; 2], bits: u32) -> u32 {
+    cast([(-sums[0]) << (bits - 1), (-sums[1]) << (bits - 1)])
+}
+
+impl Inputs for FloatInputs {
+    const LEN: usize = 32;
+    const FORM: Forms = Forms(1);
+
+    #[inline(always)]
+    fn set<S: Simd>(&mut self, _: S, values: &[f32]) {
+        let (used, padding) = self.0.split_at_mut(values.len());
+        used.copy_from_slice(values);
+        padding.fill(0.0);
+    }
+
+    fn of(activations: &Activations) -> &[Self] {
+        &activations.floats
+    }
+}
+
+impl Inputs for FlatInputs {
+    const LEN: usize = 32;
+    const FORM: Forms = Forms(2);
+
+    #[inline(always)]
+    fn set<S: Simd>(&mut self, simd: S, values: &[f32]) {
+        let bytes: &mut [[i8; LANES]; 2] = cast_mut(&mut self.values);
+        self.scale = quantize(simd, values[..32].as_chunks().0, bytes);
+        let (first, second) = (simd.sum_by_half(&bytes[0]), simd.sum_by_half(&bytes[1]));
+        let sums = [first[0] + second[0], first[1] + second[1]];
+        self.starts = [start_for(sums, 4), start_for(sums, 5)];
+    }
+
+    fn of(activations: &Activations) -> &[Self] {
+        &activations.flat
+    }
+}
+
+impl Inputs for NestedInputs {
+    const LEN: usize = 256;
+    const FORM: Forms = Forms(4);
+
+    #[inline(always)]
+    fn set<S: Simd>(&mut self, simd: S, values: &[f32]) {
+        let bytes: &mut [[i8; LANES]; 16] = cast_mut(&mut self.values);
+        self.scale = quantize(simd, values[..256].as_chunks().0, bytes);
+        let mut sums = [0; 8];
+        for (group, bytes) in bytes.iter().enumerate() {
+            let halves = simd.sum_by_half(bytes);
+            sums[group / 2] += halves[0] + halves[1];
+            self.starts[group / 2][group % 2] = start_for(halves, 6);
+        }
+        self.sums = cast::<[i16; 8], _>(sums);
+    }
+
+    fn of(activations: &Activations) -> &[Self] {
+        &activations.nested
+    }
+}
+
+/// A set of forms.
+#[derive(Clone, Copy, Default)]
+pub struct Forms(u8);
+
+impl Forms {
+    pub fn with(self, other: Self) -> Self {
+        Self(self.0 | other.0)
+    }
+
+    pub fn includes(self, other: Self) -> bool {
+        self.0 & other.0 == other.0
+    }
+}
+
+/// A batch's inputs to the next matrices, in each form that one of them takes.
+#[derive(Default)]
+pub struct Activations {
+    pub(super) tokens: usize,
+    pub(super) depth: usize,
+    pub(super) forms: Forms,
+    floats: Vec<FloatInputs>,
+    flat: Vec<FlatInputs>,
+    nested: Vec<NestedInputs>,
+}
+
+impl Activations {
+    pub fn tokens(&self) -> usize {
+        self.tokens
+    }
+
+    /// Makes room for a new batch, every token of which must then be written.
+    pub fn writer(&mut self, tokens: usize, depth: usize, forms: Forms) -> ActivationWriter<'_> {
+        fn rows<I: Inputs>(buffer: &mut Vec<I>, tokens: usize, depth: usize, forms: Forms) -> SharedRows<'_, I> {
+            SharedRows::sized(buffer, tokens, if forms.includes(I::FORM) { depth.div_ceil(I::LEN) } else { 0 })
+        }
+        (self.tokens, self.depth, self.forms) = (tokens, depth, forms);
+        ActivationWriter {
+            floats: rows(&mut self.floats, tokens, depth, forms),
+            flat: rows(&mut self.flat, tokens, depth, forms),
+            nested: rows(&mut self.nested, tokens, depth, forms),
+        }
+    }
+}
+
+pub struct ActivationWriter<'a> {
+    floats: SharedRows<'a, FloatInputs>,
+    flat: SharedRows<'a, FlatInputs>,
+    nested: SharedRows<'a, NestedInputs>,
+}
+
+impl ActivationWriter<'_> {
+    /// # Safety
+    /// No two threads may write one token at once.
+    pub unsafe fn write(&self, isa: Isa, token: usize, values: &[f32]) {
+        #[inline(always)]
+        fn set_all<S: Simd, I: Inputs>(simd: S, blocks: &mut [I], values: &[f32]) {
+            for (block, values) in blocks.iter_mut().zip(values.chunks(I::LEN)) {
+                block.set(simd, values);
+            }
+        }
+        // SAFETY: the caller has this token alone.
+        let (floats, flat, nested) = unsafe { (self.floats.row(token), self.flat.row(token), self.nested.row(token)) };
+        with_simd!(isa, |simd| {
+            set_all(simd, floats, values);
+            set_all(simd, flat, values);
+            set_all(simd, nested, values);
+        });
+    }
+}

@@ -1,0 +1,173 @@
+//! Weight matrices, repacked for the multiply without changing a value.
+//!
+//! A matrix is a run of strips of 16 rows, and a strip is a run of panels. Each format has a panel type; the
+//! multiply is written once over them.
+
+mod flat;
+mod float;
+mod inputs;
+mod multiply;
+mod nested;
+mod panel;
+mod planes;
+#[cfg(test)]
+mod tests;
+
+use std::ops::Range;
+
+use anyhow::Result;
+use rayon::prelude::*;
+
+pub(super) use self::inputs::{Activations, Forms, quantize};
+use self::{inputs::Inputs, multiply::Outputs, panel::PackedPanel, panel::Panel};
+use super::{
+    Format, Isa,
+    memory::{Region, Spare},
+    simd::{LANES, with_simd},
+};
+
+/// Runs `body` with `P` as the panel type of `format`.
+macro_rules! with_panel {
+    ($format:expr, |$P:ident| $body:expr) => {
+        with_panel!($format, $P, $body;
+            F32 => float::FloatPanel<f32>, F16 => float::FloatPanel<half::f16>, BF16 => float::FloatPanel<half::bf16>,
+            Q8_0 => flat::Q8Panel, Q5_0 => flat::Q5Panel, Q4_0 => flat::Q4Panel,
+            Q6_K => nested::Q6KPanel, Q4_K => nested::Q4KPanel)
+    };
+    ($format:expr, $P:ident, $body:expr; $($name:ident => $panel:ty),+) => {
+        match $format {
+            $(Format::$name => {
+                type $P = $panel;
+                $body
+            })+
+        }
+    };
+}
+
+/// A matrix's size and format. `columns` is a whole number of the format's blocks.
+#[derive(Clone, Copy, Debug)]
+pub struct MatrixShape {
+    pub rows: usize,
+    pub columns: usize,
+    pub format: Format,
+}
+
+impl MatrixShape {
+    pub fn packed_bytes(self) -> usize {
+        with_panel!(self.format, |P| self.rows.div_ceil(LANES) * panels_in_strip::<P>(self.columns) * size_of::<P>())
+    }
+}
+
+fn panels_in_strip<P: Panel>(columns: usize) -> usize {
+    columns.div_ceil(P::Inputs::LEN)
+}
+
+/// A matrix's rows as a file stores them.
+pub trait StoredRows: Sync {
+    fn format(&self) -> Format;
+    fn read(&self, rows: Range<usize>, into: &mut [u8]) -> Result<()>;
+}
+
+pub struct Matrix {
+    shape: MatrixShape,
+    panels: Region,
+}
+
+impl Matrix {
+    /// Packs `stored` into the zeroed `panels`, on all of rayon's threads. Only floats can change format.
+    pub(super) fn pack(isa: Isa, shape: MatrixShape, stored: &dyn StoredRows, mut panels: Region) -> Result<Self> {
+        assert_eq!(panels.len(), shape.packed_bytes());
+        with_panel!(shape.format, |P| pack::<P>(isa, shape, stored, panels.view_mut()))?;
+        Ok(Self { shape, panels })
+    }
+
+    pub fn shape(&self) -> MatrixShape {
+        self.shape
+    }
+
+    /// The form in which this matrix takes its inputs.
+    pub(super) fn form(&self) -> Forms {
+        with_panel!(self.shape.format, |P| <P as Panel>::Inputs::FORM)
+    }
+
+    fn strip<P: Panel>(&self, index: usize) -> &[P] {
+        let len = panels_in_strip::<P>(self.shape.columns);
+        &self.panels.view()[index * len..][..len]
+    }
+
+    pub(super) fn read_row(&self, row: usize, values: &mut [f32]) {
+        assert!(row < self.shape.rows && values.len() == self.shape.columns);
+        with_panel!(self.shape.format, |P| {
+            for (panel, values) in self.strip::<P>(row / LANES).iter().zip(values.chunks_mut(<P as Panel>::Inputs::LEN))
+            {
+                panel.read_row(row % LANES, values);
+            }
+        });
+    }
+
+    /// Multiplies every token by `rows`.
+    pub(super) fn multiply(&self, isa: Isa, rows: Range<usize>, inputs: &Activations, into: &mut Product) {
+        assert!(inputs.depth == self.shape.columns && inputs.forms.includes(self.form()));
+        let strips = rows.start / LANES..rows.end.div_ceil(LANES);
+        (into.stride, into.columns) = (strips.len(), rows.start % LANES..rows.start % LANES + rows.len());
+        if into.values.len() < inputs.tokens * into.stride {
+            into.values.resize(inputs.tokens * into.stride, [0.0; LANES]);
+        }
+        with_panel!(self.shape.format, |P| with_simd!(isa, |simd| {
+            for (offset, strip) in strips.enumerate() {
+                let outputs = Outputs { values: &mut into.values[offset..], stride: into.stride };
+                let panels = self.strip::<P>(strip);
+                multiply::multiply_strip(simd, panels, Inputs::of(inputs), inputs.tokens, outputs, &mut into.spare);
+            }
+        }));
+    }
+}
+
+/// Some rows' outputs for every token, in a thread's own memory.
+#[derive(Default)]
+pub(super) struct Product {
+    values: Vec<[f32; LANES]>,
+    stride: usize,
+    columns: Range<usize>,
+    spare: Spare,
+}
+
+impl Product {
+    #[inline(always)]
+    pub fn token(&self, token: usize) -> &[f32] {
+        &self.vectors(token).as_flattened()[self.columns.clone()]
+    }
+
+    /// The whole strips that hold a token's outputs.
+    #[inline(always)]
+    pub fn vectors(&self, token: usize) -> &[[f32; LANES]] {
+        &self.values[token * self.stride..][..self.stride]
+    }
+}
+
+fn pack<P: PackedPanel>(isa: Isa, shape: MatrixShape, stored: &dyn StoredRows, panels: &mut [P]) -> Result<()> {
+    let (from, depth) = (stored.format(), P::Inputs::LEN);
+    let row_bytes = from.bytes(shape.columns);
+    let buffers = || (vec![0; LANES * row_bytes], vec![0.0; shape.columns]);
+    let strips = panels.par_chunks_mut(panels_in_strip::<P>(shape.columns)).enumerate();
+    strips.with_min_len(16).try_for_each_init(buffers, |(bytes, values), (index, strip)| {
+        let rows = index * LANES..shape.rows.min((index + 1) * LANES);
+        let bytes = &mut bytes[..rows.len() * row_bytes];
+        stored.read(rows, bytes)?;
+        for (row, bytes) in bytes.chunks(row_bytes).enumerate() {
+            if from == shape.format {
+                with_simd!(isa, |_simd| {
+                    for (panel, block) in strip.iter_mut().zip(bytes.chunks(from.bytes(depth))) {
+                        panel.set_row(row, block);
+                    }
+                });
+            } else {
+                from.widen(bytes, values)?;
+                for (panel, values) in strip.iter_mut().zip(values.chunks(depth)) {
+                    panel.quantize_row(row, values);
+                }
+            }
+        }
+        Ok(())
+    })
+}

@@ -1,0 +1,123 @@
+//! Codes of any width up to 8 bits, packed so that each line of them unpacks in a few vector operations.
+
+use std::array::from_fn;
+
+use crate::kernels::simd::{LANES, Line, Simd, unroll};
+
+/// `8 * N / BITS` lines of `BITS`-bit codes in `N` lines of memory. A lane is one matrix row's four codes.
+///
+/// The first `N` lines lie in the low bits of their own plane's bytes. The others follow one another through the
+/// planes' spare high bits.
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+pub struct Planes<const BITS: usize, const N: usize>([Line; N]);
+
+/// 32 codes of each of 16 rows.
+pub type Codes<const BITS: usize> = Planes<BITS, BITS>;
+
+/// The bits of a line that one plane holds: `plane >> shift & mask`.
+#[derive(Clone, Copy)]
+struct Piece {
+    shift: u32,
+    mask: u32,
+}
+
+impl<const BITS: usize, const N: usize> Planes<BITS, N> {
+    const LINES: usize = 8 * N / BITS;
+
+    /// By line, then plane.
+    const PIECES: [[Piece; N]; 8] = {
+        let mut pieces = [[Piece { shift: 0, mask: 0 }; N]; 8];
+        let mut bit = 0;
+        while bit < Self::LINES * BITS {
+            let (line, code_bit) = (bit / BITS, bit % BITS);
+            let (plane, plane_bit) = match bit.checked_sub(N * BITS) {
+                None => (line, code_bit),
+                Some(spare) => (spare / (8 - BITS), BITS + spare % (8 - BITS)),
+            };
+            pieces[line][plane].shift = (plane_bit - code_bit) as u32;
+            pieces[line][plane].mask |= 0x0101_0101 << code_bit;
+            bit += 1;
+        }
+        pieces
+    };
+
+    /// Line `index`, a code to a byte.
+    #[inline(always)]
+    pub fn line<S: Simd>(&self, simd: S, index: usize) -> S::Ints {
+        let mut line = simd.splat_word(0);
+        unroll!(for plane in [0, 1, 2, 3, 4, 5, 6, 7] {
+            if plane < N && Self::PIECES[index][plane].mask != 0 {
+                let Piece { shift, mask } = Self::PIECES[index][plane];
+                let piece = simd.shift_right(simd.load_line(&self.0[plane]), shift);
+                line = simd.or(line, simd.and(piece, simd.splat_word(mask)));
+            }
+        });
+        line
+    }
+
+    /// Stores one row's codes, four for each line.
+    #[inline(always)]
+    pub fn set_row(&mut self, row: usize, codes: &[u8]) {
+        let words = &codes.as_chunks::<4>().0[..Self::LINES];
+        for (plane, stored) in self.0.iter_mut().enumerate() {
+            let mut word = 0;
+            for (pieces, &codes) in Self::PIECES.iter().zip(words) {
+                word |= (u32::from_le_bytes(codes) & pieces[plane].mask) << pieces[plane].shift;
+            }
+            stored[row % LANES] = word;
+        }
+    }
+
+    /// One row's codes. Past the last line they are zero.
+    pub fn row(&self, row: usize) -> [u8; 32] {
+        let word = |pieces: [Piece; N]| {
+            (0..N).fold(0, |word, plane| word | (self.0[plane][row] >> pieces[plane].shift & pieces[plane].mask))
+        };
+        bytemuck::cast(Self::PIECES.map(word).map(u32::to_le_bytes))
+    }
+}
+
+impl<const BITS: usize> Codes<BITS> {
+    #[inline(always)]
+    pub fn unpack<S: Simd>(&self, simd: S, into: &mut Codes<8>) {
+        unroll!(for index in [0, 1, 2, 3, 4, 5, 6, 7] {
+            into.0[index] = simd.store_line(self.line(simd, index));
+        });
+    }
+
+    /// For each token and row, the dot product of lines `FIRST..END` with the token's inputs, in two 16-bit halves
+    /// that begin at `starts`.
+    ///
+    /// The halves wrap, so only their final values must fit. Starting them at minus the codes' centre times the
+    /// inputs' sum both centres the codes and makes twice as many products fit.
+    #[inline(always)]
+    pub fn dot<S: Simd, const T: usize, const FIRST: usize, const END: usize>(
+        &self,
+        simd: S,
+        inputs: [&[u32; 8]; T],
+        starts: Option<[&u32; T]>,
+    ) -> [S::Ints; T] {
+        let mut sums = [simd.splat_word(0); T];
+        unroll!(for index in [0, 1, 2, 3, 4, 5, 6, 7] {
+            if FIRST <= index && index < END {
+                let codes = self.line(simd, index);
+                for t in 0..T {
+                    let four = simd.splat_word(inputs[t][index]);
+                    sums[t] = match starts {
+                        _ if index > FIRST => simd.add_dot_bytes(sums[t], codes, four),
+                        Some(starts) => simd.add_dot_bytes(simd.splat_word(*starts[t]), codes, four),
+                        None => simd.dot_bytes(codes, four),
+                    };
+                }
+            }
+        });
+        sums
+    }
+}
+
+/// `array::map` for kernels: it always inlines.
+#[inline(always)]
+pub fn each<'a, A, B, const T: usize>(items: [&'a A; T], field: impl Fn(&'a A) -> &'a B) -> [&'a B; T] {
+    from_fn(|t| field(items[t]))
+}
