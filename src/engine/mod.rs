@@ -1,7 +1,23 @@
-//! What to compute next, and what to make of the result. Nothing here has a clock, a channel or a runtime.
+//! What to compute next, and what to make of the result. Nothing here has a channel or a runtime.
 
+mod batcher;
+mod budget;
+mod generator;
+mod pacer;
+mod pages;
 mod request;
+mod runner;
+mod sampler;
+mod sequence;
+mod step;
 
-pub use request::{Event, Finish, Logprobs, Request, Sampling};
-
+pub use self::{
+    batcher::{Batcher, Effect, Limits, Load, Totals},
+    budget::{Budget, Grant, Holder},
+    generator::Generator,
+    request::{Event, Finish, Logprobs, Request, Sampling},
+    runner::{Runner, Workshop},
+    sequence::Ticket,
+    step::{Outcome, Step},
+};
 pub use crate::kernels::Token;

@@ -57,6 +57,12 @@ pub struct Sampling {
     pub logit_bias: Vec<(Token, f32)>,
 }
 
+impl Sampling {
+    pub(super) fn has_penalties(&self) -> bool {
+        self.presence_penalty != 0.0 || self.frequency_penalty != 0.0 || self.repetition_penalty != 1.0
+    }
+}
+
 impl Default for Sampling {
     fn default() -> Self {
         Self {
@@ -95,8 +101,16 @@ pub enum Finish {
 pub enum Event {
     /// The prompt has been read. With `score_prompt`, `logprobs` has an entry for each token but the first.
     /// With `max_tokens` zero, nothing follows.
-    Prompt { cached_tokens: usize, logprobs: Vec<Logprobs> },
+    Prompt {
+        cached_tokens: usize,
+        logprobs: Vec<Logprobs>,
+    },
     /// A choice's last token carries `finish`.
-    Token { choice: usize, token: Token, logprobs: Option<Logprobs>, finish: Option<Finish> },
+    Token {
+        choice: usize,
+        token: Token,
+        logprobs: Option<Logprobs>,
+        finish: Option<Finish>,
+    },
     Failed(String),
 }
