@@ -1,8 +1,15 @@
 //! How other threads send requests to a model's scheduler.
 
-use tokio::sync::mpsc;
+use std::sync::{
+    Arc,
+    atomic::{AtomicU64, Ordering},
+};
 
-use crate::engine::{Event, Request};
+use actix::Addr;
+use tokio::sync::{Semaphore, mpsc, watch};
+
+use super::scheduler::{Command, Scheduler, Stream};
+use crate::engine::{Event, Request, Ticket};
 
 /// Why a request was not queued.
 #[derive(Debug, thiserror::Error)]
@@ -28,23 +35,41 @@ pub struct Activity {
     pub tokens_per_second: f64,
 }
 
-#[derive(Clone)]
-pub struct ModelHandle;
+/// The scheduler shares a thread with the model's worker, so nothing here waits for it.
+pub struct ModelHandle {
+    pub(super) scheduler: Addr<Scheduler>,
+    activity: watch::Receiver<Activity>,
+    /// A permit for each free place in the queue.
+    places: Arc<Semaphore>,
+    max_queue: usize,
+    next_ticket: AtomicU64,
+}
 
 impl ModelHandle {
-    /// Queues all of `requests` or none, as one place in the queue. It never waits.
-    pub fn submit(&self, _requests: Vec<Request>) -> Result<Generation, Refusal> {
-        Err(Refusal::QueueFull(0))
+    pub(super) fn new(scheduler: Addr<Scheduler>, activity: watch::Receiver<Activity>, max_queue: usize) -> Self {
+        let places = Arc::new(Semaphore::new(max_queue.min(Semaphore::MAX_PERMITS)));
+        Self { scheduler, activity, places, max_queue, next_ticket: AtomicU64::new(0) }
+    }
+
+    /// Queues `requests`, at least one, in one place of the queue.
+    pub fn submit(&self, requests: Vec<Request>) -> Result<Generation, Refusal> {
+        let place = self.places.clone().try_acquire_owned().map_err(|_| Refusal::QueueFull(self.max_queue))?;
+        let ticket = self.next_ticket.fetch_add(1, Ordering::Relaxed);
+        let (sender, events) = mpsc::unbounded_channel();
+        self.scheduler.do_send(Command::Submit(ticket, requests, Stream { events: sender, place: Some(place) }));
+        Ok(Generation { events, ticket, scheduler: self.scheduler.clone() })
     }
 
     pub fn activity(&self) -> Activity {
-        Activity::default()
+        self.activity.borrow().clone()
     }
 }
 
 /// Requests under way. Dropping it cancels them.
 pub struct Generation {
     events: mpsc::UnboundedReceiver<(usize, Event)>,
+    ticket: Ticket,
+    scheduler: Addr<Scheduler>,
 }
 
 impl Generation {
@@ -55,5 +80,13 @@ impl Generation {
     }
 
     /// Ends one choice early. Tokens that were already drawn for it may still arrive.
-    pub fn stop(&self, _request: usize, _choice: usize) {}
+    pub fn stop(&self, request: usize, choice: usize) {
+        self.scheduler.do_send(Command::Stop { ticket: self.ticket, request, choice });
+    }
+}
+
+impl Drop for Generation {
+    fn drop(&mut self) {
+        self.scheduler.do_send(Command::Cancel(self.ticket));
+    }
 }

@@ -1,7 +1,15 @@
 //! The actors and their messages. They deliver; `engine` decides.
 
+mod allocator;
 mod directory;
 mod handle;
+mod loader;
+mod scheduler;
+mod supervisor;
+mod worker;
 
-pub use directory::{Directory, Entry, Health, ModelState, ServedModel};
-pub use handle::{Activity, Generation, ModelHandle, Refusal};
+pub use self::{
+    directory::{Directory, Entry, Health, ModelState, ServedModel},
+    handle::{Activity, Generation, ModelHandle, Refusal},
+    supervisor::{Drain, Supervisor},
+};
