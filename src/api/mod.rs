@@ -4,6 +4,7 @@ mod access;
 mod chat;
 mod choice;
 mod completions;
+pub mod control;
 mod conversation;
 mod error;
 mod fields;

@@ -1,1 +1,31 @@
-//! The cli module.
+//! The two programs: `paced`, the daemon, and `pacectl`, which talks to it and does jobs that need none.
+
+mod daemon;
+mod pacectl;
+mod paced;
+mod status;
+mod terminal;
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::Parser;
+
+pub fn paced() -> ExitCode {
+    run(paced::Arguments::run)
+}
+
+pub fn pacectl() -> ExitCode {
+    run(pacectl::Arguments::run)
+}
+
+fn run<Arguments: Parser>(program: fn(Arguments) -> Result<()>) -> ExitCode {
+    let arguments = Arguments::parse();
+    match terminal::start_logging().and_then(|()| program(arguments)) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            terminal::report(&error);
+            ExitCode::FAILURE
+        }
+    }
+}

@@ -1,0 +1,139 @@
+//! The daemon's life: bind, load, serve, drain.
+
+use std::{
+    future,
+    mem::ManuallyDrop,
+    net::TcpListener,
+    process,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context, Error, Result, anyhow};
+use tokio::{
+    select,
+    signal::unix::{Signal, SignalKind, signal},
+    time::timeout,
+};
+use tracing::{info, warn};
+
+use crate::{
+    actors::{Directory, Drain, Health, ModelState, Supervisor},
+    api::{
+        self,
+        control::{Command, ControlSocket, Reply, Status},
+    },
+    config::Config,
+    kernels::Isa,
+};
+
+/// After the drain, how long clients have to read the rest of their replies.
+const FLUSH_TIMEOUT: Duration = Duration::from_secs(5);
+/// Signals this close together count as one: `timeout`, for one, signals a process and then its whole group.
+const REPEAT_WINDOW: Duration = Duration::from_millis(50);
+
+/// What to do when a model fails to load.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum OnFailure {
+    KeepServing,
+    Exit,
+}
+
+pub fn run(config: &Config, on_failure: OnFailure) -> Result<()> {
+    // Dropping the runtime would wait for any download or load that is under way.
+    ManuallyDrop::new(actix::System::new()).block_on(serve(config, on_failure))
+}
+
+async fn serve(config: &Config, on_failure: OnFailure) -> Result<()> {
+    let (started, isa, mut signals) = (Instant::now(), Isa::detect()?, StopSignals::listen()?);
+    let wanted = config.server.listen;
+    let listener = TcpListener::bind(wanted)
+        .with_context(|| format!("cannot listen on {wanted} (`listen`, or --listen, chooses the address)"))?;
+    let listen = listener.local_addr()?;
+    let control = ControlSocket::bind(&config.server.control_socket)?;
+
+    let (supervisor, directory) = Supervisor::launch(config)?;
+    let http = api::serve(listener, directory.clone(), &config.server)?;
+    let (http_handle, mut http) = (http.handle(), actix::spawn(http));
+    info!("listening on http://{listen}");
+
+    let listed = directory.clone();
+    let answer = move |Command::Status| {
+        Reply::Status(Status {
+            version: env!("CARGO_PKG_VERSION").to_owned(),
+            pid: process::id(),
+            uptime_seconds: started.elapsed().as_secs(),
+            listen,
+            instruction_set: isa.to_string(),
+            health: describe(listed.health()).to_owned(),
+            models: listed.entries().into_iter().map(Into::into).collect(),
+        })
+    };
+    let drain = async {
+        let patience = humantime::format_duration(config.server.drain_timeout);
+        info!("stopping: running requests have {patience} to finish, unless another signal comes");
+        supervisor.send(Drain).await.context("cannot drain")?;
+        if timeout(FLUSH_TIMEOUT, http_handle.stop(true)).await.is_err() {
+            warn!("closing connections that are still open");
+        }
+        Ok(())
+    };
+    let life = async {
+        select! {
+            () = signals.next() => {}
+            error = load_failure(&directory), if on_failure == OnFailure::Exit => return Err(error),
+            outcome = &mut http => return outcome?.context("the HTTP server failed"),
+        }
+        select! {
+            outcome = drain => outcome,
+            () = signals.another() => Err(anyhow!("stopped before running requests had finished")),
+        }
+    };
+    select! {
+        outcome = life => outcome,
+        never = control.serve(answer) => match never {},
+    }
+}
+
+fn describe(health: Health) -> &'static str {
+    match health {
+        Health::Starting => "starting",
+        Health::Serving => "serving",
+        Health::Draining => "draining",
+    }
+}
+
+/// Never ends if every model loads.
+async fn load_failure(directory: &Directory) -> Error {
+    for entry in directory.entries() {
+        if let Some(ModelState::Failed(cause)) = directory.find_settled(&entry.name).await.map(|entry| entry.state) {
+            return anyhow!(cause);
+        }
+    }
+    future::pending().await
+}
+
+struct StopSignals {
+    terminate: Signal,
+    interrupt: Signal,
+}
+
+impl StopSignals {
+    fn listen() -> Result<Self> {
+        Ok(Self { terminate: signal(SignalKind::terminate())?, interrupt: signal(SignalKind::interrupt())? })
+    }
+
+    async fn next(&mut self) {
+        select! {
+            _ = self.terminate.recv() => {}
+            _ = self.interrupt.recv() => {}
+        }
+    }
+
+    async fn another(&mut self) {
+        let repeats_end = Instant::now() + REPEAT_WINDOW;
+        self.next().await;
+        while Instant::now() < repeats_end {
+            self.next().await;
+        }
+    }
+}

@@ -1,0 +1,41 @@
+//! Standard output and standard error.
+
+use std::{
+    env,
+    io::{self, ErrorKind, IsTerminal, Write},
+};
+
+use anyhow::{Context, Error, Result};
+use tracing::Level;
+use tracing_subscriber::{filter::Targets, prelude::*};
+
+/// `PACED_LOG` sets paced's own level. Libraries stay at warnings: below that, they could log requests' headers.
+pub fn start_logging() -> Result<()> {
+    let level = match env::var("PACED_LOG").unwrap_or_default().trim() {
+        "" => Level::INFO,
+        level => level.parse().ok().context("PACED_LOG must be error, warn, info, debug or trace")?,
+    };
+    let is_coloured = io::stderr().is_terminal() && env::var_os("NO_COLOR").is_none();
+    let lines = tracing_subscriber::fmt::layer().with_writer(io::stderr).with_target(false).log_internal_errors(false);
+    let filter = Targets::new().with_default(level.min(Level::WARN)).with_target("paced", level);
+    tracing_subscriber::registry().with(lines.with_ansi(is_coloured)).with(filter).init();
+    Ok(())
+}
+
+/// Writes a line. A reader that has seen enough, as `head` does, is no error.
+pub fn print(text: &str) -> Result<()> {
+    match writeln!(io::stdout(), "{text}") {
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
+        written => written.context("cannot write to standard output"),
+    }
+}
+
+pub fn report(error: &Error) {
+    let lines: Vec<_> = format!("{error:#}").lines().map(printable).collect();
+    _ = writeln!(io::stderr(), "error: {}", lines.join("\n"));
+}
+
+/// Spells out control characters, which a terminal would obey.
+pub fn printable(text: &str) -> String {
+    text.chars().map(|c| if c.is_control() { c.escape_default().to_string() } else { c.to_string() }).collect()
+}

@@ -1,0 +1,232 @@
+//! `paced` and `pacectl`, run as an operator runs them. No test here needs a model that loads.
+
+use std::{
+    fs,
+    io::{BufRead, BufReader, Write},
+    net::TcpListener,
+    os::unix::{fs::PermissionsExt, net::UnixStream},
+    path::PathBuf,
+    process::{Child, Command, Output, Stdio},
+    thread,
+    time::Duration,
+};
+
+use rustix::process::{Pid, Signal, kill_process};
+use serde_json::Value;
+use tempfile::TempDir;
+
+const SERVER: &str = "[server]\nlisten = '127.0.0.1:0'\ncontrol_socket = 'run/control.sock'\n";
+const ONE_SOURCE: [&str; 4] = ["--listen", "127.0.0.1:0", "--socket", "run/control.sock"];
+
+/// A folder to run the programs in. Its `paced.toml` names a model that is absent.
+struct Site(TempDir);
+
+/// Killed if the test ends first.
+struct Running(Child);
+
+impl Site {
+    fn new() -> Self {
+        let site = Self(TempDir::new().unwrap());
+        site.write("paced.toml", format!("{SERVER}[models.gone]\nsource = 'gone.gguf'\naliases = ['lost']"));
+        site
+    }
+
+    fn write(&self, name: &str, content: impl AsRef<[u8]>) {
+        let path = self.0.path().join(name);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(path, content).unwrap();
+    }
+
+    fn socket(&self) -> PathBuf {
+        self.0.path().join("run/control.sock")
+    }
+
+    fn command(&self, program: &str, arguments: &[&str]) -> Command {
+        let mut command = Command::new(program);
+        command.args(arguments).current_dir(&self.0).env_clear().env("HF_HOME", self.0.path());
+        command
+    }
+
+    fn paced(&self, arguments: &[&str]) -> Command {
+        self.command(env!("CARGO_BIN_EXE_paced"), arguments)
+    }
+
+    fn pacectl(&self, arguments: &[&str]) -> Command {
+        self.command(env!("CARGO_BIN_EXE_pacectl"), &[&["--socket", "run/control.sock"], arguments].concat())
+    }
+
+    fn start(&self) -> Running {
+        let daemon = Running::start(&mut self.paced(&["--config", "paced.toml"]));
+        self.status_when("serving");
+        daemon
+    }
+
+    fn status_when(&self, health: &str) -> Value {
+        for _ in 0..3000 {
+            let output = self.pacectl(&["status", "--json"]).output().unwrap();
+            match serde_json::from_slice::<Value>(&output.stdout) {
+                Ok(status) if status["health"] == health => return status,
+                _ => thread::sleep(Duration::from_millis(20)),
+            }
+        }
+        panic!("the daemon was never {health}");
+    }
+}
+
+impl Running {
+    fn start(command: &mut Command) -> Self {
+        Self(command.stderr(Stdio::null()).spawn().unwrap())
+    }
+
+    fn stop(mut self, signal: Signal) -> Option<i32> {
+        kill_process(Pid::from_child(&self.0), signal).unwrap();
+        self.0.wait().unwrap().code()
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        _ = self.0.kill();
+        _ = self.0.wait();
+    }
+}
+
+#[track_caller]
+fn assert_fails(mut command: Command, parts: &[&str]) {
+    let Output { status, stderr, .. } = command.output().unwrap();
+    let stderr = String::from_utf8(stderr).unwrap();
+    let error = &stderr[stderr.find("error: ").expect(&stderr)..];
+    assert!(status.code() == Some(1) && parts.iter().all(|part| error.contains(part)), "{status}: {stderr}");
+}
+
+#[test]
+fn status_without_a_daemon_says_how_to_start_one() {
+    assert_fails(Site::new().pacectl(&["status"]), &["paced is not running", "run/control.sock", "Start it with"]);
+}
+
+#[test]
+fn status_shows_the_daemon_and_why_a_model_failed() {
+    let site = Site::new();
+    let daemon = site.start();
+    let status = site.status_when("serving");
+    assert_eq!(
+        (status["pid"].as_u64(), &status["version"]),
+        (Some(daemon.0.id().into()), &env!("CARGO_PKG_VERSION").into())
+    );
+    assert_eq!([&status["models"][0]["name"], &status["models"][0]["state"]], ["gone", "failed"]);
+
+    let listen = status["listen"].as_str().unwrap();
+    assert_eq!(ureq::get(format!("http://{listen}/health")).call().unwrap().status(), 200);
+    let table = String::from_utf8(site.pacectl(&["status"]).output().unwrap().stdout).unwrap();
+    for part in [listen, "gone   failed", "(also lost)", "gone.gguf: No such file"] {
+        assert!(table.contains(part), "{table}");
+    }
+}
+
+#[test]
+fn the_socket_is_private_and_goes_when_the_daemon_does() {
+    let site = Site::new();
+    for signal in [Signal::TERM, Signal::INT] {
+        let daemon = site.start();
+        assert_eq!(fs::metadata(site.socket()).unwrap().permissions().mode() & 0o777, 0o600);
+        assert_eq!(daemon.stop(signal), Some(0));
+        assert!(!site.socket().exists());
+    }
+}
+
+#[test]
+fn a_silent_or_confused_client_holds_up_no_other() {
+    let site = Site::new();
+    let _daemon = site.start();
+    let [_silent, mut confused] = [(); 2].map(|()| UnixStream::connect(site.socket()).unwrap());
+    confused.write_all(b"{\"command\": \"dance\"}\n").unwrap();
+    let reply = BufReader::new(confused).lines().next().unwrap().unwrap();
+    assert!(reply.starts_with(r#"{"error":"bad command: unknown variant `dance`"#), "{reply}");
+}
+
+#[test]
+fn a_second_daemon_leaves_the_first_alone() {
+    let site = Site::new();
+    let first = site.start();
+    assert_fails(site.paced(&["--config", "paced.toml"]), &["run/control.sock", "another paced is running"]);
+    let status = site.status_when("serving");
+    let listen = status["listen"].as_str().unwrap();
+    assert_fails(site.paced(&["m.gguf", "--listen", listen, "--socket", "other.sock"]), &[listen, "in use"]);
+    assert_eq!(site.status_when("serving")["pid"], first.0.id());
+}
+
+#[test]
+fn a_dead_daemons_socket_is_replaced_but_a_file_is_not() {
+    let site = Site::new();
+    site.start().stop(Signal::KILL);
+    assert!(site.socket().exists());
+    assert_fails(site.pacectl(&["status"]), &["paced is not running"]);
+    site.start().stop(Signal::TERM);
+
+    site.write("run/control.sock", "precious");
+    assert_fails(site.paced(&["--config", "paced.toml"]), &["not a socket"]);
+    assert_eq!(fs::read_to_string(site.socket()).unwrap(), "precious");
+}
+
+#[test]
+fn a_stop_does_not_wait_for_a_download() {
+    let (site, silent_hub) = (Site::new(), TcpListener::bind("127.0.0.1:0").unwrap());
+    let mut command = site.paced(&["hf:o/r"]);
+    command.args(ONE_SOURCE).env("HF_ENDPOINT", format!("http://{}", silent_hub.local_addr().unwrap()));
+    let daemon = Running::start(command.env("HF_HUB_DOWNLOAD_TIMEOUT", "86400"));
+    let _request = silent_hub.accept().unwrap();
+    let model = &site.status_when("starting")["models"][0];
+    assert_eq!([&model["name"], &model["aliases"][0], &model["state"]], ["r", "default", "loading"]);
+    assert_eq!(daemon.stop(Signal::TERM), Some(0));
+}
+
+#[test]
+fn a_bad_config_stops_the_daemon_with_its_line() {
+    let site = Site::new();
+    site.write("bad.toml", format!("{SERVER}[models.m]\nsource = 'm'\ncontex = 9"));
+    assert_fails(site.paced(&["--config", "bad.toml"]), &["unknown key `contex`", "bad.toml:6:1", "`context`"]);
+    assert_fails(site.paced(&["--config", "absent.toml"]), &["absent.toml: No such file"]);
+    assert_fails(site.paced(&["paced.toml"]), &["goes after --config"]);
+}
+
+#[test]
+fn listening_beyond_loopback_must_be_asked_for() {
+    assert_fails(Site::new().paced(&["m.gguf", "--listen", "0.0.0.0:0"]), &["--api-keys-file", "--allow-anonymous"]);
+}
+
+#[test]
+fn a_broken_model_file_is_named_with_the_cause() {
+    let site = Site::new();
+    site.write("page.gguf", "<!DOCTYPE html>");
+    site.write("cut.gguf", b"GGUF\x03\0\0\0\x01\0");
+    site.write("future.gguf", b"GGUF\x09\0\0\0");
+    site.write("cut/config.json", r#"{"model_type": "llama"}"#);
+    site.write("cut/model.safetensors", b"\x40\0\0\0\0\0\0\0{");
+    for (source, cause) in [
+        ("absent.gguf", "absent.gguf: No such file"),
+        ("page.gguf", "page.gguf as GGUF: the file is corrupt"),
+        ("cut.gguf", "cut.gguf as GGUF: the file is truncated: it has 10 bytes and needs at least 16"),
+        ("future.gguf", "future.gguf as GGUF: version 9 is not supported"),
+        ("cut", "cut/model.safetensors as safetensors: the file is truncated: it has 9 bytes and needs at least 72"),
+    ] {
+        assert_fails(site.paced(&[&[source][..], &ONE_SOURCE].concat()), &[cause]);
+        assert!(!site.socket().exists());
+    }
+}
+
+#[test]
+fn pull_prints_the_path_of_a_cached_model() {
+    let (site, commit) = (Site::new(), "a".repeat(40));
+    let path = format!("hub/models--o--r/snapshots/{commit}/m-Q8_0.gguf");
+    site.write(&path, "");
+    site.write("hub/models--o--r/refs/main", commit);
+    let pull = |source| {
+        let mut command = site.pacectl(&["pull", source]);
+        command.env("HF_HUB_OFFLINE", "1");
+        command
+    };
+    let printed = String::from_utf8(pull("hf:o/r:Q8_0").output().unwrap().stdout).unwrap();
+    assert_eq!(printed, format!("{}\n", site.0.path().join(path).display()));
+    assert_fails(pull("hf:o/r:Q4_0"), &["HF_HUB_OFFLINE is set"]);
+    assert_fails(pull("o/r"), &["hf:OWNER/REPO"]);
+}
