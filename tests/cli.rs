@@ -1,18 +1,22 @@
-//! `paced` and `pacectl`, run as an operator runs them. No test here needs a model that loads.
+//! `paced` and `pacectl`, run as an operator runs them.
+
+mod support;
 
 use std::{
-    fs,
-    io::{BufRead, BufReader, Write},
+    fs::{self, File},
+    io::{BufRead, BufReader, Read, Write},
     net::TcpListener,
-    os::unix::{fs::PermissionsExt, net::UnixStream},
+    os::unix::{
+        fs::{PermissionsExt, symlink},
+        net::UnixStream,
+    },
     path::PathBuf,
     process::{Child, Command, Output, Stdio},
-    thread,
-    time::Duration,
 };
 
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
+use support::{Daemon, SOURCE, smol, wait_for};
 use tempfile::TempDir;
 
 const SERVER: &str = "[server]\nlisten = '127.0.0.1:0'\ncontrol_socket = 'run/control.sock'\n";
@@ -62,14 +66,10 @@ impl Site {
     }
 
     fn status_when(&self, health: &str) -> Value {
-        for _ in 0..3000 {
+        wait_for(&format!("the daemon to be {health}"), || {
             let output = self.pacectl(&["status", "--json"]).output().unwrap();
-            match serde_json::from_slice::<Value>(&output.stdout) {
-                Ok(status) if status["health"] == health => return status,
-                _ => thread::sleep(Duration::from_millis(20)),
-            }
-        }
-        panic!("the daemon was never {health}");
+            serde_json::from_slice(&output.stdout).ok().filter(|status: &Value| status["health"] == health)
+        })
     }
 }
 
@@ -121,6 +121,26 @@ fn status_shows_the_daemon_and_why_a_model_failed() {
     for part in [listen, "gone   failed", "(also lost)", "gone.gguf: No such file"] {
         assert!(table.contains(part), "{table}");
     }
+}
+
+#[test]
+fn a_model_of_an_unsupported_type_fails_beside_one_that_serves() {
+    let (original, copy) = (paced::checkpoint::fetch(&SOURCE.parse().unwrap()).unwrap(), TempDir::new().unwrap());
+    for name in ["config.json", "tokenizer.json", "tokenizer_config.json"] {
+        symlink(original.join(name), copy.path().join(name)).unwrap();
+    }
+    let (mut weights, mut length) = (File::open(original.join("model.safetensors")).unwrap(), [0; 8]);
+    weights.read_exact(&mut length).unwrap();
+    let header = std::io::read_to_string((&weights).take(u64::from_le_bytes(length))).unwrap();
+    let mut retyped = File::create(copy.path().join("model.safetensors")).unwrap();
+    retyped.write_all(&[&length, header.replace("\"BF16\"", " \"I16\"").as_bytes()].concat()).unwrap();
+    retyped.set_len(weights.metadata().unwrap().len()).unwrap();
+
+    let daemon = Daemon::start(&smol(&format!("[models.integers]\nsource = {:?}", copy.path())));
+    let models = &daemon.status()["models"];
+    assert_eq!([&models[0]["state"], &models[0]["formats"], &models[1]["state"]], ["ready", "BF16", "failed"]);
+    assert_eq!(models[0]["context"], 8192);
+    assert!(models[1]["error"].as_str().unwrap().contains("model.safetensors has type I16, which is not supported"));
 }
 
 #[test]
