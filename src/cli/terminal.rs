@@ -9,7 +9,7 @@ use anyhow::{Context, Error, Result};
 use tracing::Level;
 use tracing_subscriber::{filter::Targets, prelude::*};
 
-/// `PACED_LOG` sets paced's own level. Libraries stay at warnings: below that, they could log requests' headers.
+/// `PACED_LOG` sets paced's own level. Libraries log only errors: the rest is noise, or could quote requests.
 pub fn start_logging() -> Result<()> {
     let level = match env::var("PACED_LOG").unwrap_or_default().trim() {
         "" => Level::INFO,
@@ -17,7 +17,7 @@ pub fn start_logging() -> Result<()> {
     };
     let is_coloured = io::stderr().is_terminal() && env::var_os("NO_COLOR").is_none();
     let lines = tracing_subscriber::fmt::layer().with_writer(io::stderr).with_target(false).log_internal_errors(false);
-    let filter = Targets::new().with_default(level.min(Level::WARN)).with_target("paced", level);
+    let filter = Targets::new().with_default(Level::ERROR).with_target("paced", level);
     tracing_subscriber::registry().with(lines.with_ansi(is_coloured)).with(filter).init();
     Ok(())
 }
