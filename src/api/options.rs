@@ -47,7 +47,7 @@ impl Length {
             Self::Given(tokens, ref field) if prompt < context => {
                 ApiError::invalid(field, format!("is {tokens} and the prompt has {prompt} tokens, but {limit}"))
             }
-            _ => ApiError::invalid(prompt_field, format!("has {prompt} tokens, but {limit}, with the reply")),
+            _ => ApiError::invalid(prompt_field, format!("has {prompt} tokens, leaving no room for a reply: {limit}")),
         };
         Err(refusal.with_code("context_length_exceeded"))
     }
