@@ -5,15 +5,15 @@
     make_gguf.py --random llama-3.2-3b llama3b-BF16.gguf
     llama-quantize smol-1.7B-BF16.gguf smol-1.7B-Q4_K_M.gguf Q4_K_M
 
-Random models have SmolLM2's tokenizer, padded with tokens that they never choose.
+Random models have SmolLM2's tokenizer, padded to size, and choose only tokens that have text.
 """
 
 import argparse
-import json
 from pathlib import Path
 
 import numpy as np
 from gguf import GGMLQuantizationType as Format
+from tokenizers import Tokenizer
 
 from llama_gguf import SMALL_MODEL, Checkpoint, Config, Floats, Shape, find_folder, open_checkpoint, write_gguf
 
@@ -50,7 +50,10 @@ SHAPES = {
 
 def random_checkpoint(config: Config) -> Checkpoint:
     folder = find_folder(SMALL_MODEL, "*config.json", "tokenizer.json")
-    real_tokens = len(json.loads((folder / "tokenizer.json").read_bytes())["model"]["vocab"])
+    tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
+    texts = (tokenizer.decode([token]) for token in range(config["vocab_size"]))
+    # A client cannot time the arrival of padding, a control token or part of a character.
+    silent = [not text or "\N{REPLACEMENT CHARACTER}" in text for text in texts]
     rng = np.random.default_rng(0)
 
     def load(_name: str, shape: Shape) -> Floats:
@@ -59,7 +62,7 @@ def random_checkpoint(config: Config) -> Checkpoint:
         if len(shape) == 1:
             values += 1
         if shape[0] == config["vocab_size"]:
-            values[real_tokens:] *= 0.1  # Padding has no text, so a client could not time its arrival.
+            values[silent] *= 0.1
         return values
 
     return Checkpoint(config, folder, load)
