@@ -1,5 +1,6 @@
 //! The two programs: `paced`, the daemon, and `pacectl`, which talks to it and does jobs that need none.
 
+mod bench;
 mod daemon;
 mod pacectl;
 mod paced;

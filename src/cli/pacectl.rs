@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use clap::{Parser, Subcommand};
 
 use super::{
-    status,
+    bench, status,
     terminal::{print, printable},
 };
 use crate::{
@@ -39,6 +39,8 @@ enum Command {
         /// hf:OWNER/REPO, hf:OWNER/REPO:Q4_K_M or hf:OWNER/REPO/FILE.gguf
         source: Source,
     },
+    /// Time a model's prompt processing and generation, with no daemon
+    Bench(bench::Options),
 }
 
 impl Arguments {
@@ -46,6 +48,7 @@ impl Arguments {
         match self.command {
             Command::Status { json } => status::show(&self.socket.unwrap_or_else(find_socket), json),
             Command::Pull { source } => pull(&source),
+            Command::Bench(options) => bench::run(&options),
         }
     }
 }
