@@ -51,3 +51,45 @@ pub fn frequencies(settings: &Hyperparameters, head_size: usize) -> Result<Vec<f
     }
     Ok(frequencies)
 }
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use serde_json::{Value, json};
+
+    use super::*;
+    use crate::checkpoint::Checkpoint;
+
+    /// `expected` is `inv_freq` in transformers, for heads of 16.
+    fn assert_frequencies(mut config: Value, expected: [f32; 8]) {
+        let folder = tempfile::tempdir().unwrap();
+        config["model_type"] = json!("llama");
+        fs::write(folder.path().join("config.json"), config.to_string()).unwrap();
+        fs::write(folder.path().join("model.safetensors"), b"\x02\0\0\0\0\0\0\0{}").unwrap();
+        let checkpoint = Checkpoint::open(folder.path()).unwrap();
+        let actual = frequencies(&Hyperparameters::of(&checkpoint).unwrap(), 16).unwrap();
+        assert!(
+            actual.iter().zip(expected).all(|(actual, expected)| (actual / expected - 1.0).abs() < 2e-6),
+            "{actual:?}"
+        );
+    }
+
+    #[test]
+    fn llama3_scaling_equals_transformers_in_both_spellings() {
+        let expected = [1.0, 0.1939228, 0.03760603, 0.007292665, 0.0004295567, 8.570256e-6, 1.661967e-6, 3.222933e-7];
+        let mut scaling = json!({
+            "rope_type": "llama3", "factor": 32.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0,
+            "original_max_position_embeddings": 8192,
+        });
+        assert_frequencies(json!({"rope_theta": 500_000, "rope_scaling": scaling}), expected);
+        scaling["rope_theta"] = json!(5e5);
+        assert_frequencies(json!({"rope_parameters": scaling}), expected);
+    }
+
+    #[test]
+    fn linear_scaling_equals_transformers() {
+        let expected = [0.25, 0.07905694, 0.025, 0.007905695, 0.0025, 0.0007905695, 0.00025, 7.905695e-5];
+        assert_frequencies(json!({"rope_scaling": {"type": "linear", "factor": 4}}), expected);
+    }
+}

@@ -11,7 +11,7 @@ mod nested;
 mod panel;
 mod planes;
 #[cfg(test)]
-mod tests;
+pub(super) mod tests;
 
 use std::ops::Range;
 

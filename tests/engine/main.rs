@@ -1,0 +1,5 @@
+//! Whole forward passes on tiny models with random weights.
+
+mod identity;
+mod loading;
+mod tiny;
