@@ -13,8 +13,8 @@ const CACHE_LINE: usize = 64;
 /// Every bit pattern is a value, there is no padding, and the alignment divides a cache line.
 pub unsafe trait Plain: Copy + Send + Sync {}
 
-// SAFETY: a byte is any bit pattern.
-unsafe impl Plain for u8 {}
+// SAFETY: any bits make a float.
+unsafe impl<const N: usize> Plain for [f32; N] {}
 
 /// Zeroed anonymous memory in huge pages, committed as it is first touched. It owns its bytes alone.
 pub struct Region {
@@ -83,6 +83,12 @@ impl Spare {
         // SAFETY: the lines are initialised, aligned and enough, and any bytes make a `T`.
         unsafe { slice::from_raw_parts_mut(self.0.as_mut_ptr().cast(), len) }
     }
+
+    /// At least as many values as the last call of `values` gave.
+    pub fn view<T: Plain>(&self) -> &[T] {
+        // SAFETY: as in `values`.
+        unsafe { slice::from_raw_parts(self.0.as_ptr().cast(), size_of_val(&*self.0) / size_of::<T>()) }
+    }
 }
 
 /// A buffer of equal rows, whose parts are written by different threads at once.
@@ -110,6 +116,10 @@ impl<'a, T> SharedRows<'a, T> {
             buffer.resize_with(rows * width, T::zeroed);
         }
         Self::new(&mut buffer[..rows * width], width)
+    }
+
+    pub fn width(&self) -> usize {
+        self.width
     }
 
     /// # Safety

@@ -19,12 +19,12 @@ pub use cache::{KvCache, KvShape};
 use self::{
     partial::{Partial, Stored},
     plan::Item,
-    span::{MAX_HEAD_TILES, MAX_QUERIES, Query, SPAN, SPAN_PAGES, Span},
+    span::{MAX_HEAD_TILES, MAX_QUERIES, Query, SPAN, SPAN_PAGES, Span, Workspace},
     tile::{CHANNELS, Tile, with_tile},
 };
 use super::{
     Batch, Heads, Isa, PAGE_TOKENS,
-    memory::SharedRows,
+    memory::{SharedRows, Spare},
     simd::{Simd, with_simd},
 };
 
@@ -81,11 +81,12 @@ impl Attention<'_> {
     ///
     /// # Safety
     /// Only the plan's other items may use `slots` meanwhile.
-    pub unsafe fn run(&self, index: usize, slots: &SharedRows<f32>) {
+    pub unsafe fn run(&self, index: usize, slots: &SharedRows<f32>, spare: &mut Spare) {
+        let workspace = &mut spare.values(1)[0];
         with_tile!(self.cache.shape.kind, |T| with_simd!(self.isa, |simd| {
             for span in self.plan.items[index].spans.clone() {
                 // SAFETY: the caller's promise.
-                unsafe { self.run_span::<_, T>(simd, index, span, slots) }
+                unsafe { self.run_span::<_, T>(simd, index, span, slots, workspace) }
             }
         }));
     }
@@ -96,7 +97,14 @@ impl Attention<'_> {
     }
 
     #[inline(always)]
-    unsafe fn run_span<S: Simd, T: Tile>(&self, simd: S, index: usize, span: usize, slots: &SharedRows<f32>) {
+    unsafe fn run_span<S: Simd, T: Tile>(
+        &self,
+        simd: S,
+        index: usize,
+        span: usize,
+        slots: &SharedRows<f32>,
+        workspace: &mut Workspace,
+    ) {
         let item = &self.plan.items[index];
         let pages: [_; SPAN_PAGES] = from_fn(|page| self.tiles::<T>(item, span * SPAN_PAGES + page));
         let (next_item, next_span) = match self.plan.items.get(index + 1) {
@@ -121,6 +129,7 @@ impl Attention<'_> {
                 simd,
                 &Span { pages: &pages, then: then.take() },
                 &queries[..len],
+                workspace,
                 #[inline(always)]
                 |q, partial| {
                     let (token, head) = located[q];

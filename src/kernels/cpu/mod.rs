@@ -10,12 +10,12 @@ use std::{f32::consts::LOG2_E, io};
 use anyhow::{Context, Result};
 use rayon::prelude::*;
 
-use self::team::{Scratch, Team, copy_strip, strip_at};
+use self::team::{Scratch, Team, strip_at};
 use super::{
     Batch, CacheEdit, Device, Heads, Isa, KvCache, KvShape, MAX_HEAD_SIZE, Matrix, MatrixShape, Norm, Ranks, Storage,
     StoredRows,
     attention::{self, Attention, HeadId, Place, Plan, Side, padded},
-    memory::{Region, SharedRows},
+    memory::{Region, SharedRows, Spare},
     pool::Pool,
     simd::{LANES, with_simd},
 };
@@ -54,8 +54,10 @@ pub struct Cpu {
     rotations: Vec<f32>,
     queries: Vec<f32>,
     plan: Plan,
-    /// Attention's partial results, or the MLP's hidden values.
-    inner: Vec<f32>,
+    /// Attention's results before they are merged.
+    partials: Vec<f32>,
+    /// The MLP's hidden values, by strip and then token.
+    hidden: Spare,
     logits: Vec<f32>,
     vocab: usize,
 }
@@ -75,7 +77,8 @@ impl Cpu {
             rotations: Vec::new(),
             queries: Vec::new(),
             plan: Plan::default(),
-            inner: Vec::new(),
+            partials: Vec::new(),
+            hidden: Spare::default(),
             logits: Vec::new(),
             vocab: 0,
         })
@@ -165,11 +168,12 @@ impl Device for Cpu {
             let channels = &mut [0.0; MAX_HEAD_SIZE][..width];
             with_simd!(isa, |simd| {
                 for (token, &place) in places.iter().enumerate() {
-                    let (projected, rotation) = (product.token(token), &rotations[token * size..][..size]);
+                    let (projected, rotation) = (&mut channels[..size], &rotations[token * size..][..size]);
+                    product.gather(token, projected);
                     match side {
-                        None => rows::rotate(projected, rotation, query_scale, channels),
-                        Some(Side::Keys) => rows::rotate(projected, rotation, 1.0, channels),
-                        Some(Side::Values) => channels[..size].copy_from_slice(projected),
+                        None => rows::rotate(projected, rotation, query_scale),
+                        Some(Side::Keys) => rows::rotate(projected, rotation, 1.0),
+                        Some(Side::Values) => {}
                     }
                     // SAFETY: a head's queries, its keys and its values are each one item, and the cache is ours.
                     unsafe {
@@ -202,32 +206,35 @@ impl Device for Cpu {
 
     fn attend(&mut self, batch: &Batch, out: &Matrix, heads: Heads, cache: &KvCache, layer: usize) {
         self.plan.rebuild(&self.places, heads);
-        let Self { team, places, plan, queries, inner, .. } = self;
+        let Self { team, places, plan, queries, partials, .. } = self;
         let attention = Attention { isa: team.isa, batch, places, plan, heads, cache, layer, queries };
-        let slots = SharedRows::sized(inner, plan.slot_count, attention::slot_len(heads));
+        let slots = SharedRows::sized(partials, plan.slot_count, attention::slot_len(heads));
         // SAFETY: only the plan's items use the slots.
-        team.pool.for_each(plan.items.len(), &mut team.scratch, |item, _| unsafe { attention.run(item, &slots) });
-        team.ready(places.len(), &[out], |token, outputs| attention.finish(token, inner, outputs));
+        team.pool.for_each(plan.items.len(), &mut team.scratch, |item, scratch| unsafe {
+            attention.run(item, &slots, &mut scratch.attention)
+        });
+        team.ready(places.len(), &[out], |token, outputs| attention.finish(token, partials, outputs));
         self.project_branch(out);
     }
 
     fn gated_mlp(&mut self, norm: &Norm, gate: &Matrix, up: &Matrix, down: &Matrix) {
         self.normalize(norm, &[gate, up]);
         let (isa, inputs, tokens, width) = (self.team.isa, &self.team.inputs, self.places.len(), gate.shape().rows);
-        let hidden = SharedRows::sized(&mut self.inner, tokens, width);
-        self.team.pool.for_each(width.div_ceil(LANES), &mut self.team.scratch, |index, scratch| {
+        let strips = width.div_ceil(LANES);
+        let hidden = SharedRows::new(self.hidden.values(strips * tokens), tokens);
+        self.team.pool.for_each(strips, &mut self.team.scratch, |index, scratch| {
             let (rows, [gates, ups]) = (strip_at(index, width), &mut scratch.products);
             gate.multiply(isa, rows.clone(), inputs, gates);
             up.multiply(isa, rows.clone(), inputs, ups);
+            // SAFETY: each strip is one item.
+            let hidden = unsafe { hidden.row(index) };
             with_simd!(isa, |simd| {
-                for token in 0..tokens {
-                    let values = rows::swiglu(simd, &gates.vectors(token)[0], &ups.vectors(token)[0]);
-                    // SAFETY: no other item has these columns.
-                    copy_strip(&values, unsafe { hidden.part(token, rows.clone()) });
+                for (hidden, (gate, up)) in hidden.iter_mut().zip(gates.strip().iter().zip(ups.strip())) {
+                    *hidden = rows::swiglu(simd, gate, up);
                 }
             });
         });
-        self.team.ready(tokens, &[down], |token, row| row.copy_from_slice(&self.inner[token * width..][..width]));
+        self.team.ready_strips(tokens, down, self.hidden.view());
         self.project_branch(down);
     }
 

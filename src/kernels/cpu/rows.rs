@@ -33,14 +33,11 @@ pub fn rotation(position: usize, frequencies: &[f32], rotation: &mut [f32]) {
 
 /// RoPE, pairing the two halves of `head`, and then a scaling.
 #[inline(always)]
-pub fn rotate(head: &[f32], rotation: &[f32], scale: f32, rotated: &mut [f32]) {
-    let pairs = head.len() / 2;
-    let (first, second) = (&head[..pairs], &head[pairs..][..pairs]);
-    let (cos, sin) = (&rotation[..pairs], &rotation[pairs..][..pairs]);
-    let (new_first, new_second) = rotated[..2 * pairs].split_at_mut(pairs);
-    for i in 0..pairs {
-        new_first[i] = (first[i] * cos[i] - second[i] * sin[i]) * scale;
-        new_second[i] = (second[i] * cos[i] + first[i] * sin[i]) * scale;
+pub fn rotate(head: &mut [f32], rotation: &[f32], scale: f32) {
+    let (first, second) = head.split_at_mut(head.len() / 2);
+    let (cosines, sines) = rotation.split_at(first.len());
+    for ((a, b), (cos, sin)) in first.iter_mut().zip(second).zip(cosines.iter().zip(sines)) {
+        (*a, *b) = ((*a * cos - *b * sin) * scale, (*b * cos + *a * sin) * scale);
     }
 }
 

@@ -4,10 +4,10 @@ use std::ops::Range;
 
 use crate::kernels::{
     Isa, Matrix,
-    matrix::{Activations, Forms, Product},
-    memory::SharedRows,
+    matrix::{Activations, Forms, LONGEST_BLOCK, Product},
+    memory::{SharedRows, Spare},
     pool::Pool,
-    simd::LANES,
+    simd::{LANES, with_simd},
 };
 
 /// A thread's own memory.
@@ -16,6 +16,7 @@ use crate::kernels::{
 pub struct Scratch {
     pub row: Vec<f32>,
     pub products: [Product; 2],
+    pub attention: Spare,
 }
 
 /// The threads, and the inputs of the next matrices.
@@ -43,7 +44,27 @@ impl Team {
             }
             fill(token, &mut row[..depth]);
             // SAFETY: each token is one item.
-            unsafe { writer.write(isa, token, &row[..depth]) };
+            with_simd!(isa, |simd| unsafe { writer.write(simd, token, 0, &row[..depth]) });
+        });
+    }
+
+    /// Sets the inputs for `matrix` from values that are stored by strip, then token.
+    pub fn ready_strips(&mut self, tokens: usize, matrix: &Matrix, strips: &[[f32; LANES]]) {
+        let (isa, depth) = (self.isa, matrix.shape().columns);
+        let writer = self.inputs.writer(tokens, depth, matrix.form());
+        self.pool.for_each(depth.div_ceil(LONGEST_BLOCK), &mut self.scratch, |block, _| {
+            let start = block * LONGEST_BLOCK;
+            let (len, strips) = ((depth - start).min(LONGEST_BLOCK), &strips[start / LANES * tokens..]);
+            let mut values = [[0.0; LANES]; LONGEST_BLOCK / LANES];
+            with_simd!(isa, |simd| {
+                for token in 0..tokens {
+                    for (strip, values) in values[..len.div_ceil(LANES)].iter_mut().enumerate() {
+                        *values = strips[strip * tokens + token];
+                    }
+                    // SAFETY: each block is one item.
+                    unsafe { writer.write(simd, token, start, &values.as_flattened()[..len]) };
+                }
+            });
         });
     }
 
@@ -54,9 +75,9 @@ impl Team {
         self.pool.for_each(width.div_ceil(LANES), &mut self.scratch, |index, scratch| {
             let (rows, product) = (strip_at(index, width), &mut scratch.products[0]);
             matrix.multiply(isa, rows.clone(), inputs, product);
-            for token in 0..inputs.tokens() {
+            for (token, strip) in product.strip().iter().enumerate() {
                 // SAFETY: no other item has these columns.
-                copy_strip(&product.vectors(token)[0], unsafe { outputs.part(token, rows.clone()) });
+                copy_strip(strip, unsafe { outputs.part(token, rows.clone()) });
             }
         });
     }
@@ -64,7 +85,7 @@ impl Team {
 
 /// A whole strip is copied without a call.
 #[inline(always)]
-pub fn copy_strip(strip: &[f32; LANES], into: &mut [f32]) {
+fn copy_strip(strip: &[f32; LANES], into: &mut [f32]) {
     match <&mut [f32; LANES]>::try_from(&mut *into) {
         Ok(whole) => *whole = *strip,
         Err(_) => into.copy_from_slice(&strip[..into.len()]),

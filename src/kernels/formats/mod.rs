@@ -1,6 +1,7 @@
 //! Weight formats as files store them, and the integer codes and scales that they decode to.
 
 mod blocks;
+mod codec;
 mod quantize;
 
 use std::fmt;
@@ -10,6 +11,7 @@ use bytemuck::{Pod, pod_read_unaligned};
 use half::{bf16, f16};
 
 pub use blocks::{FlatBlock, MinsBlock, SignedBlock};
+pub(super) use codec::{Block, StoredFloat};
 
 /// How a tensor's values are stored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]

@@ -1,13 +1,15 @@
 //! F32, F16 and BF16 weights, multiplied in f32.
 
-use bytemuck::{Pod, pod_read_unaligned};
+use std::array::from_fn;
+
 use half::{bf16, f16};
 
 use super::{
     inputs::FloatInputs,
-    panel::{Ahead, PackedPanel, Panel},
+    panel::{Ahead, PackedPanel, Panel, Totals},
 };
 use crate::kernels::{
+    formats::StoredFloat,
     memory::Plain,
     simd::{LANES, Simd, unroll},
 };
@@ -15,8 +17,7 @@ use crate::kernels::{
 /// Two neighbouring columns of 16 rows.
 type ColumnPair<F> = [[F; LANES]; 2];
 
-pub trait Float: Pod + Send + Sync + Into<f32> {
-    fn nearest(value: f32) -> Self;
+pub trait Float: StoredFloat + Send + Sync {
     fn load<S: Simd>(simd: S, pair: &ColumnPair<Self>, column: usize) -> S::Floats;
 
     /// Where a weight lies in its pair of columns.
@@ -26,10 +27,6 @@ pub trait Float: Pod + Send + Sync + Into<f32> {
 }
 
 impl Float for f32 {
-    fn nearest(value: f32) -> Self {
-        value
-    }
-
     #[inline(always)]
     fn load<S: Simd>(simd: S, pair: &ColumnPair<Self>, column: usize) -> S::Floats {
         simd.load(&pair[column])
@@ -37,10 +34,6 @@ impl Float for f32 {
 }
 
 impl Float for f16 {
-    fn nearest(value: f32) -> Self {
-        Self::from_f32(value)
-    }
-
     #[inline(always)]
     fn load<S: Simd>(simd: S, pair: &ColumnPair<Self>, column: usize) -> S::Floats {
         simd.load_f16(&pair[column])
@@ -49,10 +42,6 @@ impl Float for f16 {
 
 /// A row's two weights share a lane, so that a shift or a mask widens them.
 impl Float for bf16 {
-    fn nearest(value: f32) -> Self {
-        Self::from_f32(value)
-    }
-
     #[inline(always)]
     fn load<S: Simd>(simd: S, pair: &ColumnPair<Self>, column: usize) -> S::Floats {
         let both = simd.load_line(&bytemuck::cast(*pair));
@@ -80,8 +69,8 @@ impl<F: Float> Panel for FloatPanel<F> {
     fn accumulate<S: Simd, const T: usize>(
         &self,
         simd: S,
-        inputs: [&FloatInputs; T],
-        totals: &mut [S::Floats; T],
+        inputs: &[FloatInputs; T],
+        totals: &mut Totals<T>,
         ahead: &mut impl Ahead,
     ) {
         ahead.fetch(simd);
@@ -95,22 +84,15 @@ impl<F: Float> Panel for FloatPanel<F> {
             });
         }
         for t in 0..T {
-            totals[t] = simd.add(totals[t], sums[t]);
-        }
-    }
-}
-
-impl<F: Float> FloatPanel<F> {
-    #[inline(always)]
-    fn fill_row(&mut self, row: usize, weights: impl Iterator<Item = F>) {
-        for (column, weight) in weights.take(32).enumerate() {
-            self.0[column / 2].as_flattened_mut()[F::place(row % LANES, column % 2)] = weight;
+            totals[t] = simd.store(simd.add(simd.load(&totals[t]), sums[t]));
         }
     }
 }
 
 impl<F: Float> PackedPanel for FloatPanel<F> {
+    type Block = [F; 32];
     type Unpacked = FloatPanel<f32>;
+    const SPARE_REGISTERS: bool = true;
 
     #[inline(always)]
     fn unpack<S: Simd>(&self, simd: S, into: &mut FloatPanel<f32>) {
@@ -120,17 +102,13 @@ impl<F: Float> PackedPanel for FloatPanel<F> {
     }
 
     #[inline(always)]
-    fn set_row(&mut self, row: usize, stored: &[u8]) {
-        self.fill_row(row, stored.chunks_exact(size_of::<F>()).map(pod_read_unaligned));
-    }
-
-    fn quantize_row(&mut self, row: usize, values: &[f32]) {
-        self.fill_row(row, values.iter().map(|&value| F::nearest(value)));
-    }
-
-    fn read_row(&self, row: usize, values: &mut [f32]) {
-        for (column, value) in values.iter_mut().enumerate() {
-            *value = self.0[column / 2].as_flattened()[F::place(row, column % 2)].into();
+    fn set_row(&mut self, row: usize, block: &[F; 32]) {
+        for (column, &weight) in block.iter().enumerate() {
+            self.0[column / 2].as_flattened_mut()[F::place(row % LANES, column % 2)] = weight;
         }
+    }
+
+    fn row(&self, row: usize) -> [F; 32] {
+        from_fn(|column| self.0[column / 2].as_flattened()[F::place(row, column % 2)])
     }
 }

@@ -4,8 +4,11 @@ use bytemuck::{Pod, Zeroable, cast, cast_mut};
 
 use crate::kernels::{
     memory::SharedRows,
-    simd::{Isa, LANES, Simd, with_simd},
+    simd::{LANES, Simd},
 };
+
+/// A whole number of every form's blocks.
+pub const LONGEST_BLOCK: usize = 256;
 
 /// 32 inputs as they are.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -20,6 +23,17 @@ pub struct FlatInputs {
     pub scale: f32,
     /// Where `Codes::dot` starts, for 4-bit and for 5-bit codes.
     pub starts: [u32; 2],
+}
+
+/// 32 inputs as signed bytes, widened to 16 bits.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct WideInputs {
+    /// The even inputs, two to a word, then the odd ones.
+    pub values: [[u32; 8]; 2],
+    pub scale: f32,
+    /// Minus the sum of each even input times the odd one after it.
+    pub start: u32,
 }
 
 /// 256 inputs as signed bytes.
@@ -42,7 +56,7 @@ pub trait Inputs: Pod + Send + Sync {
     /// `values` has at most `LEN` values, and exactly that many unless the form is floats.
     fn set<S: Simd>(&mut self, simd: S, values: &[f32]);
 
-    /// Every token's blocks, one token after another.
+    /// By block, then token.
     fn of(activations: &Activations) -> &[Self];
 }
 
@@ -101,6 +115,28 @@ impl Inputs for FlatInputs {
     }
 }
 
+impl Inputs for WideInputs {
+    const LEN: usize = 32;
+    const FORM: Forms = Forms(8);
+
+    #[inline(always)]
+    fn set<S: Simd>(&mut self, simd: S, values: &[f32]) {
+        let mut bytes = [[0; LANES]; 2];
+        self.scale = quantize(simd, values[..32].as_chunks().0, &mut bytes);
+        let pairs: [i16; 16] = cast(bytes);
+        let (mut even, mut odd, mut start) = ([0; 16], [0; 16], 0);
+        for i in 0..16 {
+            (even[i], odd[i]) = (pairs[i] << 8 >> 8, pairs[i] >> 8);
+            start -= i32::from(even[i]) * i32::from(odd[i]);
+        }
+        (self.values, self.start) = (cast([even, odd]), start.cast_unsigned());
+    }
+
+    fn of(activations: &Activations) -> &[Self] {
+        &activations.wide
+    }
+}
+
 impl Inputs for NestedInputs {
     const LEN: usize = 256;
     const FORM: Forms = Forms(4);
@@ -145,6 +181,7 @@ pub struct Activations {
     pub(super) forms: Forms,
     floats: Vec<FloatInputs>,
     flat: Vec<FlatInputs>,
+    wide: Vec<WideInputs>,
     nested: Vec<NestedInputs>,
 }
 
@@ -156,12 +193,13 @@ impl Activations {
     /// Makes room for a new batch, every token of which must then be written.
     pub fn writer(&mut self, tokens: usize, depth: usize, forms: Forms) -> ActivationWriter<'_> {
         fn rows<I: Inputs>(buffer: &mut Vec<I>, tokens: usize, depth: usize, forms: Forms) -> SharedRows<'_, I> {
-            SharedRows::sized(buffer, tokens, if forms.includes(I::FORM) { depth.div_ceil(I::LEN) } else { 0 })
+            SharedRows::sized(buffer, depth.div_ceil(I::LEN), if forms.includes(I::FORM) { tokens } else { 0 })
         }
         (self.tokens, self.depth, self.forms) = (tokens, depth, forms);
         ActivationWriter {
             floats: rows(&mut self.floats, tokens, depth, forms),
             flat: rows(&mut self.flat, tokens, depth, forms),
+            wide: rows(&mut self.wide, tokens, depth, forms),
             nested: rows(&mut self.nested, tokens, depth, forms),
         }
     }
@@ -170,25 +208,25 @@ impl Activations {
 pub struct ActivationWriter<'a> {
     floats: SharedRows<'a, FloatInputs>,
     flat: SharedRows<'a, FlatInputs>,
+    wide: SharedRows<'a, WideInputs>,
     nested: SharedRows<'a, NestedInputs>,
 }
 
 impl ActivationWriter<'_> {
+    /// Writes a token's values from column `start` on, which is a multiple of `LONGEST_BLOCK`.
+    ///
     /// # Safety
-    /// No two threads may write one token at once.
-    pub unsafe fn write(&self, isa: Isa, token: usize, values: &[f32]) {
-        #[inline(always)]
-        fn set_all<S: Simd, I: Inputs>(simd: S, blocks: &mut [I], values: &[f32]) {
-            for (block, values) in blocks.iter_mut().zip(values.chunks(I::LEN)) {
-                block.set(simd, values);
-            }
+    /// No two threads may write the same values at once.
+    #[inline(always)]
+    pub unsafe fn write<S: Simd>(&self, simd: S, token: usize, start: usize, values: &[f32]) {
+        macro_rules! write_forms {
+            ($($blocks:ident: $inputs:ty),+) => {$(
+                for (index, values) in values.chunks(<$inputs>::LEN).enumerate().take_while(|_| self.$blocks.width() > 0) {
+                    // SAFETY: the caller has this block of this token alone.
+                    unsafe { self.$blocks.part(start / <$inputs>::LEN + index, token..token + 1)[0].set(simd, values) };
+                }
+            )+};
         }
-        // SAFETY: the caller has this token alone.
-        let (floats, flat, nested) = unsafe { (self.floats.row(token), self.flat.row(token), self.nested.row(token)) };
-        with_simd!(isa, |simd| {
-            set_all(simd, floats, values);
-            set_all(simd, flat, values);
-            set_all(simd, nested, values);
-        });
+        write_forms!(floats: FloatInputs, flat: FlatInputs, wide: WideInputs, nested: NestedInputs);
     }
 }

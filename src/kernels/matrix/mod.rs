@@ -3,6 +3,7 @@
 //! A matrix is a run of strips of 16 rows, and a strip is a run of panels. Each format has a panel type; the
 //! multiply is written once over them.
 
+mod bytes;
 mod flat;
 mod float;
 mod inputs;
@@ -18,10 +19,11 @@ use std::ops::Range;
 use anyhow::Result;
 use rayon::prelude::*;
 
-pub(super) use self::inputs::{Activations, Forms, quantize};
-use self::{inputs::Inputs, multiply::Outputs, panel::PackedPanel, panel::Panel};
+pub(super) use self::inputs::{Activations, Forms, LONGEST_BLOCK, quantize};
+use self::{inputs::Inputs, panel::PackedPanel, panel::Panel};
 use super::{
     Format, Isa,
+    formats::Block,
     memory::{Region, Spare},
     simd::{LANES, with_simd},
 };
@@ -31,8 +33,8 @@ macro_rules! with_panel {
     ($format:expr, |$P:ident| $body:expr) => {
         with_panel!($format, $P, $body;
             F32 => float::FloatPanel<f32>, F16 => float::FloatPanel<half::f16>, BF16 => float::FloatPanel<half::bf16>,
-            Q8_0 => flat::Q8Panel, Q5_0 => flat::Q5Panel, Q4_0 => flat::Q4Panel,
-            Q6_K => nested::Q6KPanel, Q4_K => nested::Q4KPanel)
+            Q8_0 => bytes::BytePanel, Q5_0 => flat::FlatPanel<5, 5>, Q4_0 => flat::FlatPanel<4, 4>,
+            Q6_K => nested::SignedPanel, Q4_K => nested::MinsPanel)
     };
     ($format:expr, $P:ident, $body:expr; $($name:ident => $panel:ty),+) => {
         match $format {
@@ -100,7 +102,7 @@ impl Matrix {
         with_panel!(self.shape.format, |P| {
             for (panel, values) in self.strip::<P>(row / LANES).iter().zip(values.chunks_mut(<P as Panel>::Inputs::LEN))
             {
-                panel.read_row(row % LANES, values);
+                panel.row(row % LANES).dequantize(values);
             }
         });
     }
@@ -108,16 +110,13 @@ impl Matrix {
     /// Multiplies every token by `rows`.
     pub(super) fn multiply(&self, isa: Isa, rows: Range<usize>, inputs: &Activations, into: &mut Product) {
         assert!(inputs.depth == self.shape.columns && inputs.forms.includes(self.form()));
-        let strips = rows.start / LANES..rows.end.div_ceil(LANES);
-        (into.stride, into.columns) = (strips.len(), rows.start % LANES..rows.start % LANES + rows.len());
-        if into.values.len() < inputs.tokens * into.stride {
-            into.values.resize(inputs.tokens * into.stride, [0.0; LANES]);
-        }
+        let (strips, tokens) = (rows.start / LANES..rows.end.div_ceil(LANES), inputs.tokens);
+        into.tokens = tokens;
+        into.skipped = rows.start % LANES;
+        let totals = into.totals.values(strips.len() * tokens);
         with_panel!(self.shape.format, |P| with_simd!(isa, |simd| {
-            for (offset, strip) in strips.enumerate() {
-                let outputs = Outputs { values: &mut into.values[offset..], stride: into.stride };
-                let panels = self.strip::<P>(strip);
-                multiply::multiply_strip(simd, panels, Inputs::of(inputs), inputs.tokens, outputs, &mut into.spare);
+            for (strip, totals) in strips.zip(totals.chunks_mut(tokens)) {
+                multiply::multiply_strip(simd, self.strip::<P>(strip), Inputs::of(inputs), totals, &mut into.unpacked);
             }
         }));
     }
@@ -126,22 +125,29 @@ impl Matrix {
 /// Some rows' outputs for every token, in a thread's own memory.
 #[derive(Default)]
 pub(super) struct Product {
-    values: Vec<[f32; LANES]>,
-    stride: usize,
-    columns: Range<usize>,
-    spare: Spare,
+    /// By strip, then token.
+    totals: Spare,
+    tokens: usize,
+    /// Rows of the first strip that were not asked for.
+    skipped: usize,
+    unpacked: Spare,
 }
 
 impl Product {
+    /// Each token's outputs in the first strip.
     #[inline(always)]
-    pub fn token(&self, token: usize) -> &[f32] {
-        &self.vectors(token).as_flattened()[self.columns.clone()]
+    pub fn strip(&self) -> &[[f32; LANES]] {
+        &self.totals.view()[..self.tokens]
     }
 
-    /// The whole strips that hold a token's outputs.
+    /// Copies a token's outputs, one for each row that was multiplied.
     #[inline(always)]
-    pub fn vectors(&self, token: usize) -> &[[f32; LANES]] {
-        &self.values[token * self.stride..][..self.stride]
+    pub fn gather(&self, token: usize, outputs: &mut [f32]) {
+        let strips = self.totals.view::<[f32; LANES]>()[token..].iter().step_by(self.tokens);
+        match outputs.as_chunks_mut() {
+            (whole, []) if self.skipped == 0 => whole.iter_mut().zip(strips).for_each(|(into, strip)| *into = *strip),
+            _ => outputs.iter_mut().zip(strips.flatten().skip(self.skipped)).for_each(|(into, value)| *into = *value),
+        }
     }
 }
 
@@ -158,13 +164,13 @@ fn pack<P: PackedPanel>(isa: Isa, shape: MatrixShape, stored: &dyn StoredRows, p
             if from == shape.format {
                 with_simd!(isa, |_simd| {
                     for (panel, block) in strip.iter_mut().zip(bytes.chunks(from.bytes(depth))) {
-                        panel.set_row(row, block);
+                        panel.set_row(row, &Block::decode(block));
                     }
                 });
             } else {
                 from.widen(bytes, values)?;
                 for (panel, values) in strip.iter_mut().zip(values.chunks(depth)) {
-                    panel.quantize_row(row, values);
+                    panel.set_row(row, &Block::nearest(values));
                 }
             }
         }

@@ -1,6 +1,6 @@
 //! One strip of 16 rows times every token of a batch.
 
-use std::array::from_fn;
+use std::ptr;
 
 use super::{
     inputs::Inputs,
@@ -11,111 +11,134 @@ use crate::kernels::{
     simd::{LANES, Simd},
 };
 
-/// Tokens in a tile over packed weights, which need registers for unpacking.
-const PACKED_TILE: usize = 4;
-/// Twelve sums, two of weights, one of inputs and a product fill AVX2's 16 registers.
-const UNPACKED_TILE: usize = 6;
-/// From this many tokens on, unpacking a strip once is cheaper than in every tile.
-const UNPACK_FROM: usize = 18;
-/// How far ahead of a single pass to prefetch, in bytes.
-const STREAMING_DISTANCE: usize = 3072;
+/// Tokens in a tile. Their sums take half of AVX2's registers; a wider integer tile spills.
+const TILE: usize = 4;
+const WIDE_TILE: usize = 6;
+/// From this many tokens on, unpacking a panel once is cheaper than in every tile.
+const UNPACK_FROM: usize = 12;
+/// How far ahead to prefetch weights, in bytes.
+const DISTANCE: usize = 2048;
 
-/// Where a strip's outputs go: token `t`'s to `values[t * stride]`.
-pub struct Outputs<'a> {
-    pub values: &'a mut [[f32; LANES]],
-    pub stride: usize,
-}
-
-/// Prefetches `bytes` bytes a call, and moves on by `step`.
-#[derive(Clone, Copy)]
+/// Prefetches `lines` cache lines a call, and moves on by `step` bytes.
 struct Cursor {
     at: *const u8,
     step: usize,
-    bytes: usize,
+    lines: usize,
+}
+
+impl Cursor {
+    /// Starts `DISTANCE` past `panel`, and covers `bytes` in `calls` calls.
+    #[inline(always)]
+    fn new<P>(panel: &P, bytes: usize, calls: usize) -> Self {
+        let step = bytes.div_ceil(calls);
+        Self { at: ptr::from_ref(panel).cast::<u8>().wrapping_add(DISTANCE), step, lines: step.div_ceil(64) }
+    }
 }
 
 impl Ahead for Cursor {
     #[inline(always)]
     fn fetch<S: Simd>(&mut self, simd: S) {
-        for line in 0..self.bytes.div_ceil(64) {
+        for line in 0..self.lines {
             simd.prefetch(self.at.wrapping_add(64 * line));
         }
         self.at = self.at.wrapping_add(self.step);
     }
 }
 
+/// For weights that are in the cache already.
+impl Ahead for () {
+    #[inline(always)]
+    fn fetch<S: Simd>(&mut self, _: S) {}
+}
+
 const fn bytes_per_32_inputs<P: Panel>() -> usize {
     size_of::<P>() * 32 / P::Inputs::LEN
 }
 
-struct Strip<'a, I> {
-    inputs: &'a [I],
-    outputs: Outputs<'a>,
-    next_token: usize,
-    ahead: Cursor,
-}
-
-/// `inputs` holds each token's blocks in turn.
+/// Sets each token's `totals`. `inputs` has a block of each token for each panel.
 #[inline(always)]
-pub fn multiply_strip<'a, S: Simd, P: PackedPanel>(
+pub fn multiply_strip<S: Simd, P: PackedPanel>(
     simd: S,
     panels: &[P],
-    inputs: &'a [P::Inputs],
-    tokens: usize,
-    outputs: Outputs<'a>,
+    inputs: &[P::Inputs],
+    totals: &mut [[f32; LANES]],
     spare: &mut Spare,
 ) {
-    let unpacked_tiles = if tokens >= UNPACK_FROM { tokens / UNPACKED_TILE } else { 0 };
-    let packed_tiles = (tokens - unpacked_tiles * UNPACKED_TILE).div_ceil(PACKED_TILE);
-
-    // One pass streams its own weights. Several share the fetching of the next strip, so that memory never idles.
-    let passes = unpacked_tiles + packed_tiles;
-    let distance = if passes == 1 { STREAMING_DISTANCE } else { size_of_val(panels) };
-    let at = panels.as_ptr().cast::<u8>().wrapping_add(distance);
-    let ahead = Cursor { at, step: bytes_per_32_inputs::<P>().div_ceil(passes.max(1)), bytes: 0 };
-    let mut strip = Strip { inputs, outputs, next_token: 0, ahead };
-
-    if unpacked_tiles > 0 {
-        let unpacked = spare.values::<P::Unpacked>(panels.len());
-        for (panel, into) in panels.iter().zip(unpacked.iter_mut()) {
-            panel.unpack(simd, into);
-        }
-        for _ in 0..unpacked_tiles {
-            strip.tile::<S, _, UNPACKED_TILE>(simd, unpacked);
-        }
+    let tokens = totals.len();
+    let mut done = 0;
+    if tokens >= UNPACK_FROM {
+        let unpacked = &mut spare.values(1)[0];
+        done = if P::SPARE_REGISTERS {
+            unpacked_tiles::<S, P, WIDE_TILE>(simd, panels, inputs, totals, unpacked)
+        } else {
+            unpacked_tiles::<S, P, TILE>(simd, panels, inputs, totals, unpacked)
+        };
     }
-    for tiles_left in (1..=packed_tiles).rev() {
-        match (tokens - strip.next_token).div_ceil(tiles_left) {
-            1 => strip.tile::<S, P, 1>(simd, panels),
-            2 => strip.tile::<S, P, 2>(simd, panels),
-            3 => strip.tile::<S, P, 3>(simd, panels),
-            _ => strip.tile::<S, P, PACKED_TILE>(simd, panels),
-        }
+    let tiles = (tokens - done).div_ceil(TILE);
+    // One pass streams its own weights. Several share the fetching of the next strip, so that memory never idles.
+    let mut ahead =
+        Cursor::new(&panels[if tiles > 1 { panels.len() - 1 } else { 0 }], bytes_per_32_inputs::<P>(), tiles.max(1));
+    for tiles_left in (1..=tiles).rev() {
+        let (inputs, totals) = (&inputs[done..], &mut totals[done..]);
+        done += match totals.len().div_ceil(tiles_left) {
+            1 => packed_tile::<S, P, 1>(simd, panels, inputs, tokens, totals, &mut ahead),
+            2 => packed_tile::<S, P, 2>(simd, panels, inputs, tokens, totals, &mut ahead),
+            3 => packed_tile::<S, P, 3>(simd, panels, inputs, tokens, totals, &mut ahead),
+            _ => packed_tile::<S, P, TILE>(simd, panels, inputs, tokens, totals, &mut ahead),
+        };
     }
 }
 
-impl<I: Inputs> Strip<'_, I> {
-    /// Multiplies the next `T` tokens.
-    #[inline(always)]
-    fn tile<S: Simd, P: Panel<Inputs = I>, const T: usize>(&mut self, simd: S, panels: &[P]) {
-        simd.vectorized(
-            #[inline(always)]
-            || {
-                let (first, depth) = (self.next_token, panels.len());
-                let rows: [&[I]; T] = from_fn(|t| &self.inputs[(first + t) * depth..][..depth]);
-                let bytes = if T == UNPACKED_TILE { 64 } else { bytes_per_32_inputs::<P>() };
-                let mut ahead = Cursor { bytes, ..self.ahead };
-                let mut totals = [simd.splat(0.0); T];
-                for (block, panel) in panels.iter().enumerate() {
-                    // SAFETY: each row was cut to the number of panels.
-                    let inputs = from_fn(|t| unsafe { rows[t].get_unchecked(block) });
-                    panel.accumulate(simd, inputs, &mut totals, &mut ahead);
+/// Runs the first `T` tokens down the strip. Returns `T`.
+#[inline(always)]
+fn packed_tile<S: Simd, P: Panel, const T: usize>(
+    simd: S,
+    panels: &[P],
+    inputs: &[P::Inputs],
+    stride: usize,
+    totals: &mut [[f32; LANES]],
+    cursor: &mut Cursor,
+) -> usize {
+    simd.vectorized(
+        #[inline(always)]
+        || {
+            // A constant count of lines unrolls, and fetching one twice costs next to nothing.
+            let mut ahead = Cursor { lines: bytes_per_32_inputs::<P>().div_ceil(64), ..*cursor };
+            let mut sums = [[0.0; LANES]; T];
+            for (block, panel) in panels.iter().enumerate() {
+                let inputs = inputs[block * stride..].first_chunk().expect("a block for each panel");
+                panel.accumulate(simd, inputs, &mut sums, &mut ahead);
+            }
+            totals[..T].copy_from_slice(&sums);
+            cursor.at = ahead.at;
+        },
+    );
+    T
+}
+
+/// Unpacks each panel into L1, and runs every whole tile of tokens past it. Returns the number of those tokens.
+#[inline(always)]
+fn unpacked_tiles<S: Simd, P: PackedPanel, const T: usize>(
+    simd: S,
+    panels: &[P],
+    inputs: &[P::Inputs],
+    totals: &mut [[f32; LANES]],
+    unpacked: &mut P::Unpacked,
+) -> usize {
+    simd.vectorized(
+        #[inline(always)]
+        || {
+            let (tokens, tiles) = (totals.len(), totals.as_chunks_mut::<T>().0);
+            tiles.fill([[0.0; LANES]; T]);
+            for (block, panel) in panels.iter().enumerate() {
+                panel.unpack(simd, unpacked);
+                let mut ahead = Cursor::new(panel, size_of::<P>(), tiles.len());
+                for (totals, inputs) in tiles.iter_mut().zip(inputs[block * tokens..].as_chunks::<T>().0) {
+                    ahead.fetch(simd);
+                    unpacked.accumulate(simd, inputs, totals, &mut ());
                 }
-                for (t, &total) in totals.iter().enumerate() {
-                    self.outputs.values[(first + t) * self.outputs.stride] = simd.store(total);
-                }
-                (self.next_token, self.ahead) = (first + T, ahead);
-            },
-        );
-    }
+            }
+            tiles.len() * T
+        },
+    )
 }

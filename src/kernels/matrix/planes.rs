@@ -1,7 +1,5 @@
 //! Codes of any width up to 8 bits, packed so that each line of them unpacks in a few vector operations.
 
-use std::array::from_fn;
-
 use crate::kernels::simd::{LANES, Line, Simd, unroll};
 
 /// `8 * N / BITS` lines of `BITS`-bit codes in `N` lines of memory. A lane is one matrix row's four codes.
@@ -86,27 +84,28 @@ impl<const BITS: usize> Codes<BITS> {
         });
     }
 
-    /// For each token and row, the dot product of lines `FIRST..END` with the token's inputs, in two 16-bit halves
-    /// that begin at `starts`.
+    /// For each token and row, the dot product of lines `FIRST..END` with the token's `values`, in two 16-bit halves
+    /// that begin at its `start`.
     ///
     /// The halves wrap, so only their final values must fit. Starting them at minus the codes' centre times the
     /// inputs' sum both centres the codes and makes twice as many products fit.
     #[inline(always)]
-    pub fn dot<S: Simd, const T: usize, const FIRST: usize, const END: usize>(
+    pub fn dot<S: Simd, I, const T: usize, const FIRST: usize, const END: usize>(
         &self,
         simd: S,
-        inputs: [&[u32; 8]; T],
-        starts: Option<[&u32; T]>,
+        inputs: &[I; T],
+        values: impl Fn(&I) -> &[u32; 8],
+        start: impl Fn(&I) -> Option<u32>,
     ) -> [S::Ints; T] {
         let mut sums = [simd.splat_word(0); T];
         unroll!(for index in [0, 1, 2, 3, 4, 5, 6, 7] {
             if FIRST <= index && index < END {
                 let codes = self.line(simd, index);
                 for t in 0..T {
-                    let four = simd.splat_word(inputs[t][index]);
-                    sums[t] = match starts {
+                    let four = values(&inputs[t])[index];
+                    sums[t] = match start(&inputs[t]) {
                         _ if index > FIRST => simd.add_dot_bytes(sums[t], codes, four),
-                        Some(starts) => simd.add_dot_bytes(simd.splat_word(*starts[t]), codes, four),
+                        Some(start) => simd.add_dot_bytes(simd.splat_word(start), codes, four),
                         None => simd.dot_bytes(codes, four),
                     };
                 }
@@ -114,10 +113,4 @@ impl<const BITS: usize> Codes<BITS> {
         });
         sums
     }
-}
-
-/// `array::map` for kernels: it always inlines.
-#[inline(always)]
-pub fn each<'a, A, B, const T: usize>(items: [&'a A; T], field: impl Fn(&'a A) -> &'a B) -> [&'a B; T] {
-    from_fn(|t| field(items[t]))
 }

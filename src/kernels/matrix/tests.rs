@@ -81,10 +81,12 @@ fn multiply(isa: Isa, matrix: &Matrix, inputs: &[f32]) -> Vec<Vec<f32>> {
     let writer = activations.writer(tokens, columns, matrix.form());
     for (token, values) in inputs.chunks(columns).enumerate() {
         // SAFETY: there is one thread.
-        unsafe { writer.write(isa, token, values) };
+        with_simd!(isa, |simd| unsafe { writer.write(simd, token, 0, values) });
     }
     matrix.multiply(isa, 0..rows, &activations, &mut product);
-    (0..tokens).map(|token| product.token(token).to_vec()).collect()
+    let mut outputs = vec![vec![0.0; rows]; tokens];
+    outputs.iter_mut().enumerate().for_each(|(token, outputs)| product.gather(token, outputs));
+    outputs
 }
 
 /// `input_error` is how far rounding may move an input.

@@ -63,15 +63,24 @@ pub trait Simd: Copy + Send + Sync {
     fn shift_left(self, words: Self::Ints, bits: u32) -> Self::Ints;
     fn shift_right(self, words: Self::Ints, bits: u32) -> Self::Ints;
     fn add_words(self, a: Self::Ints, b: Self::Ints) -> Self::Ints;
+    fn sub_words(self, a: Self::Ints, b: Self::Ints) -> Self::Ints;
     /// Each lane's signed byte `index`, in both of its halves.
     fn spread_byte(self, bytes: Self::Ints, index: usize) -> Self::Ints;
+    /// Each half's low byte, then each half's high byte, as signed halves.
+    fn split_bytes(self, bytes: Self::Ints) -> [Self::Ints; 2];
 
-    /// In each half: two unsigned `codes`, each under 128, times two signed `inputs`.
-    fn dot_bytes(self, codes: Self::Ints, inputs: Self::Ints) -> Self::Ints;
+    /// In each half: two unsigned `codes`, each under 128, times their two of the four signed bytes of `inputs`.
+    fn dot_bytes(self, codes: Self::Ints, inputs: u32) -> Self::Ints;
     /// `sums + dot_bytes(codes, inputs)`, wrapping in each half.
-    fn add_dot_bytes(self, sums: Self::Ints, codes: Self::Ints, inputs: Self::Ints) -> Self::Ints;
+    fn add_dot_bytes(self, sums: Self::Ints, codes: Self::Ints, inputs: u32) -> Self::Ints;
+    /// `sums + dot_halves(a[0] + b[0], a[1] + b[1])`, with each `b` in every lane.
+    fn add_dot_of_sums(self, sums: Self::Ints, a: [Self::Ints; 2], b: [u32; 2]) -> Self::Ints;
     /// In each lane: two signed halves times two signed halves.
     fn dot_halves(self, a: Self::Ints, b: Self::Ints) -> Self::Ints;
+    /// `sums + dot_halves(a, b)`, with `b` in every lane.
+    fn add_dot_halves(self, sums: Self::Ints, a: Self::Ints, b: u32) -> Self::Ints;
+    /// `sums + dot_halves(halves, scales)`
+    fn add_widened(self, sums: Self::Ints, halves: Self::Ints, scales: Self::Ints) -> Self::Ints;
     /// What `dot_bytes` would gather in each half from these four lanes of inputs, if every code were 1.
     fn sum_by_half(self, inputs: &[i8; LANES]) -> [i16; 2];
 

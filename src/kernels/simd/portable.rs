@@ -17,6 +17,10 @@ fn pairwise<T: Copy, const N: usize>(a: [T; N], b: [T; N], op: impl Fn(T, T) -> 
     from_fn(|i| op(a[i], b[i]))
 }
 
+fn add_halves(a: Line, b: Line) -> Line {
+    cast::<Halves, _>(pairwise(cast(a), cast(b), i16::wrapping_add))
+}
+
 impl Simd for Portable {
     type Floats = Floats;
     type Ints = Line;
@@ -141,24 +145,47 @@ impl Simd for Portable {
         pairwise(a, b, u32::wrapping_add)
     }
 
+    fn sub_words(self, a: Line, b: Line) -> Line {
+        pairwise(a, b, u32::wrapping_sub)
+    }
+
     fn spread_byte(self, bytes: Line, index: usize) -> Line {
         bytes.map(|word| cast([i16::from(word.to_le_bytes()[index].cast_signed()); 2]))
     }
 
-    fn dot_bytes(self, codes: Line, inputs: Line) -> Line {
+    fn split_bytes(self, bytes: Line) -> [Line; 2] {
+        [8, 0].map(|shift| cast(cast::<_, Halves>(bytes).map(|half| half << shift >> 8)))
+    }
+
+    fn dot_bytes(self, codes: Line, inputs: u32) -> Line {
         let dot = |codes: i16, inputs: i16| (codes & 255) * (inputs << 8 >> 8) + (codes >> 8) * (inputs >> 8);
-        cast::<Halves, _>(pairwise(cast(codes), cast(inputs), dot))
+        cast::<Halves, _>(pairwise(cast(codes), cast(self.splat_word(inputs)), dot))
     }
 
     #[inline(never)] // Inlined into every unrolled tile, it takes minutes to compile.
-    fn add_dot_bytes(self, sums: Line, codes: Line, inputs: Line) -> Line {
-        cast::<Halves, _>(pairwise(cast(sums), cast(self.dot_bytes(codes, inputs)), i16::wrapping_add))
+    fn add_dot_bytes(self, sums: Line, codes: Line, inputs: u32) -> Line {
+        add_halves(sums, self.dot_bytes(codes, inputs))
+    }
+
+    #[inline(never)]
+    fn add_dot_of_sums(self, sums: Line, a: [Line; 2], b: [u32; 2]) -> Line {
+        let [first, second] = [0, 1].map(|i| add_halves(a[i], self.splat_word(b[i])));
+        self.add_words(sums, self.dot_halves(first, second))
     }
 
     fn dot_halves(self, a: Line, b: Line) -> Line {
         let (a, b): (Halves, Halves) = (cast(a), cast(b));
         let product = |i: usize| i32::from(a[i]) * i32::from(b[i]);
         from_fn(|lane| (product(2 * lane) + product(2 * lane + 1)).cast_unsigned())
+    }
+
+    fn add_dot_halves(self, sums: Line, a: Line, b: u32) -> Line {
+        self.add_widened(sums, a, self.splat_word(b))
+    }
+
+    #[inline(never)]
+    fn add_widened(self, sums: Line, halves: Line, scales: Line) -> Line {
+        self.add_words(sums, self.dot_halves(halves, scales))
     }
 
     fn sum_by_half(self, inputs: &[i8; LANES]) -> [i16; 2] {

@@ -1,6 +1,8 @@
 //! AVX2 with FMA and F16C. A vector is two registers.
 
-use std::arch::{asm, x86_64::*};
+mod pinned;
+
+use std::{arch::x86_64::*, hint};
 
 use bytemuck::cast;
 use half::f16;
@@ -59,30 +61,10 @@ macro_rules! fold {
 }
 
 #[target_feature(enable = "avx2,fma,f16c")]
-#[inline(never)]
 fn with_features<R>(kernel: impl FnOnce() -> R) -> R {
+    // Makes the compiler align the frame. Otherwise a spilled register may straddle two cache lines.
+    hint::black_box(&_mm256_setzero_si256());
     kernel()
-}
-
-/// Pinned in program order: left free, the compiler regroups a tile's sums and spills them.
-#[target_feature(enable = "avx2")]
-#[inline]
-fn add_dot_bytes_in_order(sums: __m256i, codes: __m256i, inputs: __m256i) -> __m256i {
-    let result;
-    // SAFETY: two AVX2 instructions on registers that the operands declare.
-    unsafe {
-        asm!(
-            "vpmaddubsw {product}, {codes}, {inputs}",
-            "vpaddw {result}, {sums}, {product}",
-            product = out(ymm_reg) _,
-            result = lateout(ymm_reg) result,
-            sums = in(ymm_reg) sums,
-            codes = in(ymm_reg) codes,
-            inputs = in(ymm_reg) inputs,
-            options(nomem, nostack, preserves_flags),
-        );
-    }
-    result
 }
 
 impl Simd for Avx2 {
@@ -91,8 +73,10 @@ impl Simd for Avx2 {
 
     #[inline(always)]
     fn vectorized<R>(self, kernel: impl FnOnce() -> R) -> R {
+        // Hidden from the optimiser, which would merge nested kernels and allocate their registers together.
+        let call: unsafe fn(_) -> R = hint::black_box(with_features);
         // SAFETY: `self` proves that the CPU has the features.
-        unsafe { with_features(kernel) }
+        unsafe { call(kernel) }
     }
 
     #[inline(always)]
@@ -161,17 +145,24 @@ impl Simd for Avx2 {
             both!(|r| _mm256_srl_epi32(words[r], _mm_cvtsi32_si128(bits.cast_signed())))
         }
         fn add_words(a: Ints, b: Ints) -> Ints { both!(|r| _mm256_add_epi32(a[r], b[r])) }
+        fn sub_words(a: Ints, b: Ints) -> Ints { both!(|r| _mm256_sub_epi32(a[r], b[r])) }
         fn spread_byte(bytes: Ints, index: usize) -> Ints {
             let first_bytes = _mm_setr_epi32(0, 0x0404_0404, 0x0808_0808, 0x0c0c_0c0c);
             let picks = _mm256_add_epi8(_mm256_broadcastsi128_si256(first_bytes), _mm256_set1_epi8(index as i8));
             both!(|r| _mm256_srai_epi16::<8>(_mm256_shuffle_epi8(bytes[r], picks)))
         }
+        fn split_bytes(bytes: Ints) -> [Ints; 2] {
+            [both!(|r| _mm256_srai_epi16::<8>(_mm256_slli_epi16::<8>(bytes[r]))), both!(|r| _mm256_srai_epi16::<8>(bytes[r]))]
+        }
 
-        fn dot_bytes(codes: Ints, inputs: Ints) -> Ints { both!(|r| _mm256_maddubs_epi16(codes[r], inputs[r])) }
-        fn add_dot_bytes(sums: Ints, codes: Ints, inputs: Ints) -> Ints {
-            both!(|r| add_dot_bytes_in_order(sums[r], codes[r], inputs[r]))
+        fn dot_bytes(codes: Ints, inputs: u32) -> Ints { pinned::dot_bytes(codes, inputs) }
+        fn add_dot_bytes(sums: Ints, codes: Ints, inputs: u32) -> Ints { pinned::add_dot_bytes(sums, codes, inputs) }
+        fn add_dot_of_sums(sums: Ints, a: [Ints; 2], b: [u32; 2]) -> Ints {
+            pinned::add_dot_of_sums(sums, a, both!(|i| _mm256_set1_epi32(b[i].cast_signed())))
         }
         fn dot_halves(a: Ints, b: Ints) -> Ints { both!(|r| _mm256_madd_epi16(a[r], b[r])) }
+        fn add_dot_halves(sums: Ints, a: Ints, b: u32) -> Ints { pinned::add_dot_halves(sums, a, b) }
+        fn add_widened(sums: Ints, halves: Ints, scales: Ints) -> Ints { pinned::add_widened(sums, halves, scales) }
         fn sum_by_half(inputs: &[i8; LANES]) -> [i16; 2] {
             let four = _mm_maddubs_epi16(_mm_set1_epi8(1), cast(*inputs));
             let two = _mm_add_epi16(four, _mm_unpackhi_epi64(four, four));

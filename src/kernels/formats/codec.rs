@@ -1,0 +1,71 @@
+//! One interface over every format's block, for packing.
+
+use bytemuck::{Pod, cast_slice_mut};
+use half::{bf16, f16};
+
+use super::{FlatBlock, MinsBlock, SignedBlock};
+
+/// A run of one row's weights. Only a row of floats can end in a short one.
+pub trait Block {
+    /// From the file's bytes.
+    fn decode(stored: &[u8]) -> Self;
+    fn nearest(values: &[f32]) -> Self;
+    fn dequantize(&self, values: &mut [f32]);
+}
+
+macro_rules! quantized_blocks {
+    ($($block:ty: $decode:ident),+) => {$(
+        impl Block for $block {
+            #[inline(always)]
+            fn decode(stored: &[u8]) -> Self {
+                Self::$decode(stored.try_into().expect("a whole block"))
+            }
+
+            fn nearest(values: &[f32]) -> Self {
+                Self::quantize(values.try_into().expect("a whole block"))
+            }
+
+            fn dequantize(&self, values: &mut [f32]) {
+                values.copy_from_slice(&self.values());
+            }
+        }
+    )+};
+}
+
+quantized_blocks!(
+    FlatBlock<4>: from_q4_0, FlatBlock<5>: from_q5_0, FlatBlock<8>: from_q8_0,
+    MinsBlock: from_q4_k, SignedBlock: from_q6_k
+);
+
+pub trait StoredFloat: Pod + Into<f32> {
+    const NEAREST: fn(f32) -> Self;
+}
+
+impl StoredFloat for f32 {
+    const NEAREST: fn(f32) -> Self = |value| value;
+}
+
+impl StoredFloat for f16 {
+    const NEAREST: fn(f32) -> Self = Self::from_f32;
+}
+
+impl StoredFloat for bf16 {
+    const NEAREST: fn(f32) -> Self = Self::from_f32;
+}
+
+impl<F: StoredFloat> Block for [F; 32] {
+    #[inline(always)]
+    fn decode(stored: &[u8]) -> Self {
+        let mut block = [F::zeroed(); 32];
+        cast_slice_mut(&mut block)[..stored.len()].copy_from_slice(stored);
+        block
+    }
+
+    fn nearest(values: &[f32]) -> Self {
+        std::array::from_fn(|i| F::NEAREST(values.get(i).copied().unwrap_or(0.0)))
+    }
+
+    fn dequantize(&self, values: &mut [f32]) {
+        values.iter_mut().zip(self).for_each(|(value, &weight)| *value = weight.into());
+    }
+}
