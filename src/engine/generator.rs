@@ -33,6 +33,11 @@ impl Generator {
         }
     }
 
+    /// Starts again with an empty cache.
+    pub fn reset(&mut self, limits: Limits) {
+        self.batcher = Batcher::new(limits);
+    }
+
     pub fn totals(&self) -> Totals {
         self.batcher.totals()
     }

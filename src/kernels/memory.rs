@@ -18,18 +18,24 @@ unsafe impl<const N: usize> Plain for [f32; N] {}
 
 /// Zeroed anonymous memory in huge pages, committed as it is first touched. It owns its bytes alone.
 pub struct Region {
+    start: *mut u8,
+    len: usize,
     map: Arc<MmapRaw>,
-    bytes: Range<usize>,
 }
+
+// SAFETY: it owns its bytes, as a `Box<[u8]>` does.
+unsafe impl Send for Region {}
+// SAFETY: likewise.
+unsafe impl Sync for Region {}
 
 impl Region {
     pub fn new(len: usize) -> io::Result<Self> {
         // The spare huge page lets the region start on the boundary of one.
         let map = MmapRaw::from(MmapOptions::new().len(len + HUGE_PAGE).map_anon()?);
-        let start = map.as_ptr().align_offset(HUGE_PAGE);
+        let offset = map.as_ptr().align_offset(HUGE_PAGE);
         // A kernel without huge pages refuses, and is only slower.
-        let _ = map.advise_range(Advice::HugePage, start, len);
-        Ok(Self { map: Arc::new(map), bytes: start..start + len })
+        let _ = map.advise_range(Advice::HugePage, offset, len);
+        Ok(Self { start: map.as_mut_ptr().wrapping_add(offset), len, map: Arc::new(map) })
     }
 
     /// What `take` uses up to give `len` bytes.
@@ -39,19 +45,19 @@ impl Region {
 
     /// Splits off the first `len` bytes. The memory is unmapped when all of its parts have been dropped.
     pub fn take(&mut self, len: usize) -> Self {
-        assert!(Self::footprint(len) <= self.bytes.len(), "the region is used up");
-        let start = self.bytes.start;
-        self.bytes.start += Self::footprint(len);
-        Self { map: self.map.clone(), bytes: start..start + len }
+        let first = Self { start: self.start, len, map: self.map.clone() };
+        self.len = self.len.checked_sub(Self::footprint(len)).expect("the region has room");
+        self.start = self.start.wrapping_add(Self::footprint(len));
+        first
     }
 
     pub fn len(&self) -> usize {
-        self.bytes.len()
+        self.len
     }
 
     /// The first byte, on a cache line's boundary.
     pub fn as_ptr(&self) -> *mut u8 {
-        self.map.as_mut_ptr().wrapping_add(self.bytes.start)
+        self.start
     }
 
     pub fn view<T: Plain>(&self) -> &[T] {

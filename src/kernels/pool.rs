@@ -7,6 +7,8 @@
 use std::{
     cell::UnsafeCell,
     hint, io, mem,
+    num::NonZero,
+    ops::Range,
     panic::{self, AssertUnwindSafe},
     sync::{
         Arc,
@@ -57,17 +59,19 @@ struct Share {
 }
 
 impl Share {
-    fn next_of(items: u64) -> Option<usize> {
-        let (next, end) = (items as u32, (items >> 32) as u32);
-        (next < end).then_some(next as usize)
+    fn unclaimed(items: u64) -> Range<usize> {
+        items as u32 as usize..(items >> 32) as usize
     }
 
     fn has_work(&self) -> bool {
-        Self::next_of(self.items.load(SeqCst)).is_some()
+        !Self::unclaimed(self.items.load(SeqCst)).is_empty()
     }
 
-    fn claim(&self) -> Option<usize> {
-        self.has_work().then(|| Self::next_of(self.items.fetch_add(1, Acquire)))?
+    /// Takes a quarter of what is left: few claims, each of which stalls the core, and yet a fine finish.
+    fn claim(&self) -> Option<Range<usize>> {
+        let count = NonZero::new(Self::unclaimed(self.items.load(Relaxed)).len().div_ceil(4))?.get();
+        let Range { start, end } = Self::unclaimed(self.items.fetch_add(count as u64, Acquire));
+        (start < end).then_some(start..end.min(start + count))
     }
 }
 
@@ -156,13 +160,13 @@ impl Shared {
         let (earlier, own_and_later) = self.shares.split_at(thread);
         let mut finished = 0;
         for share in own_and_later.iter().chain(earlier) {
-            while let Some(item) = share.claim() {
-                // SAFETY: this item is unfinished, so the job is alive and is not being replaced.
+            while let Some(items) = share.claim() {
+                finished += items.len();
+                // SAFETY: these items are unfinished, so the job is alive and is not being replaced.
                 let job = unsafe { *self.current.job.get() };
-                if panic::catch_unwind(AssertUnwindSafe(|| job(thread, item))).is_err() {
+                if panic::catch_unwind(AssertUnwindSafe(|| items.for_each(|item| job(thread, item)))).is_err() {
                     self.panicked.store(true, Relaxed);
                 }
-                finished += 1;
             }
         }
         self.current.unfinished.fetch_sub(finished, Release);

@@ -59,6 +59,12 @@ struct Test {
     depth: usize,
 }
 
+impl Test {
+    fn tokens(&self) -> usize {
+        self.depth + self.prompt + self.generated
+    }
+}
+
 pub fn run(options: &Options) -> Result<()> {
     let mut groups =
         options.threads.iter().map(|&threads| Cores::exactly(threads.into())).collect::<Result<Vec<_>>>()?;
@@ -102,36 +108,32 @@ impl Options {
 struct Bench {
     setup: Setup,
     generator: Generator,
+    limits: Limits,
     vocab: Token,
-    /// The tokens before a test's own. They stay in the prefix cache from test to test.
-    history: Vec<Token>,
-    /// Each run begins with a different token, so that it finds none of its own work in the cache.
-    runs: Token,
 }
 
 impl Bench {
     fn load(source: &Source, options: &Options, tests: &[Test]) -> Result<Self> {
         let plan = Plan::new(&Checkpoint::open(&checkpoint::fetch(source)?)?, options.quantize, Share::WHOLE)?;
-        let longest = tests.iter().map(|test| test.depth + test.prompt + test.generated).max().unwrap_or(0);
+        let longest = tests.iter().map(Test::tokens).max().unwrap_or(0);
         ensure!(longest <= plan.context, "a test has {longest} tokens, but the model's context is {}", plan.context);
 
         let (isa, shape, vocab) = (Isa::detect()?, plan.kv_shape(options.kv_type), plan.vocab());
-        let setup = Setup::new(source, &plan, isa, options.kv_type);
-        let limits = Limits::new(shape, longest.div_ceil(PAGE_TOKENS) + 1, plan.attention_parity());
-        let storage = CpuStorage(isa);
+        let (setup, storage) = (Setup::new(source, &plan, isa, options.kv_type), CpuStorage(isa));
+        let limits = Limits::new(shape, 0, plan.attention_parity());
         let runner = Runner { model: plan.load(&storage)?, cache: storage.cache(shape), vocab };
-        let vocab = vocab as Token;
-        let history = (0..longest).map(|_| fastrand::u32(..vocab)).collect();
-        Ok(Self { setup, generator: Generator::new(runner, limits), vocab, history, runs: 0 })
+        Ok(Self { setup, generator: Generator::new(runner, limits), limits, vocab: vocab as Token })
     }
 
-    /// The times of `repetitions` runs, after one that fills the cache to the test's depth and warms it up.
+    /// The times of `repetitions` runs. An untimed run comes first: it leaves the tokens up to the test's depth in
+    /// the prefix cache, and touches all the KV memory that the others use.
     fn time(&mut self, workshop: &mut Workshop, test: Test, repetitions: usize) -> Result<Vec<Duration>> {
+        self.generator.reset(Limits { max_pages: test.tokens().div_ceil(PAGE_TOKENS), ..self.limits });
+        let mut prompt: Vec<_> = (0..test.depth + test.prompt.max(1)).map(|_| fastrand::u32(..self.vocab)).collect();
         let mut run = || {
-            self.runs += 1;
-            let mut prompt = self.history[..test.depth + test.prompt.max(1)].to_vec();
-            prompt[test.depth] = (prompt[test.depth] + self.runs) % self.vocab;
-            let request = Request::greedy(prompt, test.generated.max(1));
+            // A new first token keeps a run from finding its own work in the cache.
+            prompt[test.depth] = (prompt[test.depth] + 1) % self.vocab;
+            let request = Request::greedy(prompt.clone(), test.generated.max(1));
 
             let start = Instant::now();
             let events = self.generator.generate(workshop, vec![request]).remove(0);

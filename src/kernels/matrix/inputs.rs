@@ -145,13 +145,12 @@ impl Inputs for NestedInputs {
     fn set<S: Simd>(&mut self, simd: S, values: &[f32]) {
         let bytes: &mut [[i8; LANES]; 16] = cast_mut(&mut self.values);
         self.scale = quantize(simd, values[..256].as_chunks().0, bytes);
-        let mut sums = [0; 8];
-        for (group, bytes) in bytes.iter().enumerate() {
-            let halves = simd.sum_by_half(bytes);
-            sums[group / 2] += halves[0] + halves[1];
-            self.starts[group / 2][group % 2] = start_for(halves, 6);
+        let sums: &mut [i16; 8] = cast_mut(&mut self.sums);
+        for (group, [first, second]) in bytes.as_chunks().0.iter().enumerate() {
+            let (first, second) = (simd.sum_by_half(first), simd.sum_by_half(second));
+            sums[group] = first[0] + first[1] + second[0] + second[1];
+            self.starts[group] = [start_for(first, 6), start_for(second, 6)];
         }
-        self.sums = cast::<[i16; 8], _>(sums);
     }
 
     fn of(activations: &Activations) -> &[Self] {

@@ -115,7 +115,8 @@ impl Matrix {
         into.skipped = rows.start % LANES;
         let totals = into.totals.values(strips.len() * tokens);
         with_panel!(self.shape.format, |P| with_simd!(isa, |simd| {
-            for (strip, totals) in strips.zip(totals.chunks_mut(tokens)) {
+            for (index, strip) in strips.enumerate() {
+                let totals = &mut totals[index * tokens..][..tokens];
                 multiply::multiply_strip(simd, self.strip::<P>(strip), Inputs::of(inputs), totals, &mut into.unpacked);
             }
         }));

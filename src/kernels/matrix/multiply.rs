@@ -15,7 +15,7 @@ use crate::kernels::{
 const TILE: usize = 4;
 const WIDE_TILE: usize = 6;
 /// From this many tokens on, unpacking a panel once is cheaper than in every tile.
-const UNPACK_FROM: usize = 12;
+const UNPACK_FROM: usize = 2 * TILE;
 /// How far ahead to prefetch weights, in bytes.
 const DISTANCE: usize = 2048;
 
@@ -74,22 +74,24 @@ pub fn multiply_strip<S: Simd, P: PackedPanel>(
             unpacked_tiles::<S, P, TILE>(simd, panels, inputs, totals, unpacked)
         };
     }
-    let tiles = (tokens - done).div_ceil(TILE);
-    // One pass streams its own weights. Several share the fetching of the next strip, so that memory never idles.
-    let mut ahead =
-        Cursor::new(&panels[if tiles > 1 { panels.len() - 1 } else { 0 }], bytes_per_32_inputs::<P>(), tiles.max(1));
-    for tiles_left in (1..=tiles).rev() {
-        let (inputs, totals) = (&inputs[done..], &mut totals[done..]);
-        done += match totals.len().div_ceil(tiles_left) {
+    // One pass streams its own weights. Two share the fetching of the next strip, so that memory never idles.
+    let (first, mut ahead) = match tokens - done {
+        ..=TILE => (0, Cursor::new(&panels[0], bytes_per_32_inputs::<P>(), 1)),
+        left => (left / 2, Cursor::new(&panels[panels.len() - 1], bytes_per_32_inputs::<P>(), 2)),
+    };
+    for tile in [done..done + first, done + first..tokens] {
+        let (inputs, totals) = (&inputs[tile.start..], &mut totals[tile]);
+        match totals.len() {
+            0 => {}
             1 => packed_tile::<S, P, 1>(simd, panels, inputs, tokens, totals, &mut ahead),
             2 => packed_tile::<S, P, 2>(simd, panels, inputs, tokens, totals, &mut ahead),
             3 => packed_tile::<S, P, 3>(simd, panels, inputs, tokens, totals, &mut ahead),
             _ => packed_tile::<S, P, TILE>(simd, panels, inputs, tokens, totals, &mut ahead),
-        };
+        }
     }
 }
 
-/// Runs the first `T` tokens down the strip. Returns `T`.
+/// Runs the first `T` tokens down the strip.
 #[inline(always)]
 fn packed_tile<S: Simd, P: Panel, const T: usize>(
     simd: S,
@@ -98,7 +100,7 @@ fn packed_tile<S: Simd, P: Panel, const T: usize>(
     stride: usize,
     totals: &mut [[f32; LANES]],
     cursor: &mut Cursor,
-) -> usize {
+) {
     simd.vectorized(
         #[inline(always)]
         || {
@@ -109,11 +111,10 @@ fn packed_tile<S: Simd, P: Panel, const T: usize>(
                 let inputs = inputs[block * stride..].first_chunk().expect("a block for each panel");
                 panel.accumulate(simd, inputs, &mut sums, &mut ahead);
             }
-            totals[..T].copy_from_slice(&sums);
+            totals.copy_from_slice(&sums);
             cursor.at = ahead.at;
         },
     );
-    T
 }
 
 /// Unpacks each panel into L1, and runs every whole tile of tokens past it. Returns the number of those tokens.

@@ -4,14 +4,16 @@ use crate::kernels::simd::{LANES, Line, Simd, unroll};
 
 /// `8 * N / BITS` lines of `BITS`-bit codes in `N` lines of memory. A lane is one matrix row's four codes.
 ///
-/// The first `N` lines lie in the low bits of their own plane's bytes. The others follow one another through the
-/// planes' spare high bits.
+/// Each plane holds a line in the low bits of its bytes. Its spare high bits join those of the planes before it,
+/// and whenever they make a whole code, they are the next line. So a plane is done with soon after it is loaded.
 #[derive(Clone, Copy)]
 #[repr(transparent)]
 pub struct Planes<const BITS: usize, const N: usize>([Line; N]);
 
 /// 32 codes of each of 16 rows.
 pub type Codes<const BITS: usize> = Planes<BITS, BITS>;
+
+const EVERY_BYTE: u32 = 0x0101_0101;
 
 /// The bits of a line that one plane holds: `plane >> shift & mask`.
 #[derive(Clone, Copy)]
@@ -26,16 +28,23 @@ impl<const BITS: usize, const N: usize> Planes<BITS, N> {
     /// By line, then plane.
     const PIECES: [[Piece; N]; 8] = {
         let mut pieces = [[Piece { shift: 0, mask: 0 }; N]; 8];
-        let mut bit = 0;
-        while bit < Self::LINES * BITS {
-            let (line, code_bit) = (bit / BITS, bit % BITS);
-            let (plane, plane_bit) = match bit.checked_sub(N * BITS) {
-                None => (line, code_bit),
-                Some(spare) => (spare / (8 - BITS), BITS + spare % (8 - BITS)),
-            };
-            pieces[line][plane].shift = (plane_bit - code_bit) as u32;
-            pieces[line][plane].mask |= 0x0101_0101 << code_bit;
-            bit += 1;
+        let (mut plane, mut line, mut gathered) = (0, 0, 0);
+        // The line that is being gathered from spare bits.
+        let mut spare = [Piece { shift: 0, mask: 0 }; N];
+        while plane < N {
+            pieces[line][plane].mask = EVERY_BYTE * ((1 << BITS) - 1);
+            line += 1;
+            let mut bit = BITS;
+            while bit < 8 {
+                spare[plane] =
+                    Piece { shift: (bit - gathered) as u32, mask: spare[plane].mask | EVERY_BYTE << gathered };
+                (bit, gathered) = (bit + 1, gathered + 1);
+                if gathered == BITS {
+                    pieces[line] = spare;
+                    (spare, line, gathered) = ([Piece { shift: 0, mask: 0 }; N], line + 1, 0);
+                }
+            }
+            plane += 1;
         }
         pieces
     };
