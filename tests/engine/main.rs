@@ -2,4 +2,6 @@
 
 mod identity;
 mod loading;
+#[path = "../support/mod.rs"]
+mod support;
 mod tiny;

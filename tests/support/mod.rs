@@ -2,9 +2,11 @@
 
 #![allow(dead_code, reason = "each test binary uses its own part of this")]
 
+pub mod tiny;
+
 use std::{
     fs::{self, File},
-    path::PathBuf,
+    path::{Path, PathBuf},
     process::{Child, Command, ExitStatus, Output, Stdio},
     thread,
     time::{Duration, Instant},
@@ -35,6 +37,11 @@ pub fn smol(keys: &str) -> String {
     format!("[models.smol]\nsource = \"{SOURCE}\"\n{keys}\n")
 }
 
+/// The whole config of a daemon in `folder`. See `Setup::config`.
+fn config_text(folder: &Path, config: &str) -> String {
+    format!("[server]\nlisten = \"127.0.0.1:0\"\ncontrol_socket = {:?}\n{config}", folder.join("control.sock"))
+}
+
 /// How to start a daemon.
 #[derive(Default)]
 pub struct Setup<'a> {
@@ -42,6 +49,8 @@ pub struct Setup<'a> {
     pub config: &'a str,
     /// Names and contents of files to put beside the config.
     pub files: &'a [(&'a str, &'a str)],
+    /// Folders to put beside the config, each with the seed of the `tiny` model of two layers that it holds.
+    pub models: &'a [(&'a str, u64)],
     /// A command to run the daemon under, such as `taskset -c 0`. It must `exec` the daemon.
     pub launcher: &'a [&'a str],
 }
@@ -51,8 +60,8 @@ impl Setup<'_> {
     pub fn spawn(&self) -> Daemon {
         let folder = TempDir::new().unwrap();
         let path = |name| folder.path().join(name);
-        let server = format!("[server]\nlisten = \"127.0.0.1:0\"\ncontrol_socket = {:?}\n", path("control.sock"));
-        fs::write(path("paced.toml"), server + self.config).unwrap();
+        fs::write(path("paced.toml"), config_text(folder.path(), self.config)).unwrap();
+        self.models.iter().for_each(|&(name, seed)| tiny::write(&path(name), seed, 2));
         self.files.iter().for_each(|(name, content)| fs::write(path(name), content).unwrap());
 
         let words = [self.launcher, &[env!("CARGO_BIN_EXE_paced"), "--config"]].concat();
@@ -107,6 +116,17 @@ impl Daemon {
         self.folder.path().join(name)
     }
 
+    /// The whole text of the config file for `config`, which is as in `Setup::config`.
+    pub fn config_text(&self, config: &str) -> String {
+        config_text(self.folder.path(), config)
+    }
+
+    /// Saves a new config by renaming it into place, and does not wait for the daemon. See `Setup::config`.
+    pub fn rewrite(&self, config: &str) {
+        fs::write(self.path("paced.toml.new"), self.config_text(config)).unwrap();
+        fs::rename(self.path("paced.toml.new"), self.path("paced.toml")).unwrap();
+    }
+
     pub fn log(&self) -> String {
         fs::read_to_string(self.path("log")).unwrap()
     }
@@ -124,8 +144,12 @@ impl Daemon {
         serde_json::from_slice(&self.pacectl(&["status", "--json"]).stdout).ok()
     }
 
+    pub fn signal(&self, signal: Signal) {
+        kill_process(Pid::from_child(&self.process), signal).unwrap();
+    }
+
     pub fn terminate(&self) {
-        kill_process(Pid::from_child(&self.process), Signal::TERM).unwrap();
+        self.signal(Signal::TERM);
     }
 
     pub fn wait_for_exit(mut self) -> ExitStatus {
