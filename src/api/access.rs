@@ -1,6 +1,11 @@
 //! Who may call: API keys, and what web pages may do.
 
-use std::{collections::HashSet, fs, net::IpAddr, path::Path};
+use std::{
+    collections::HashSet,
+    fs,
+    net::{IpAddr, SocketAddr},
+    path::Path,
+};
 
 use actix_web::{
     Error, HttpResponse,
@@ -16,6 +21,7 @@ use actix_web::{
 };
 use anyhow::{Context, Result, ensure};
 use sha2::{Digest, Sha256};
+use tokio::sync::watch;
 
 use super::{
     error::{ApiError, ApiResult, excerpt},
@@ -26,20 +32,50 @@ use crate::config::ServerConfig;
 /// Keys are compared by digest, so the time that a comparison takes says nothing about them.
 type KeyDigest = [u8; 32];
 
-pub(super) struct Access {
+/// The rules in force. Clones share them.
+#[derive(Clone)]
+pub struct LiveAccess {
+    rules: watch::Sender<Access>,
+    /// An edit of `listen` does not move the socket, so it must not make a public one pass for private.
+    bound: SocketAddr,
+}
+
+impl LiveAccess {
+    pub fn new(config: &ServerConfig, bound: SocketAddr) -> Result<Self> {
+        Ok(Self { rules: watch::Sender::new(Access::new(config, bound)?), bound })
+    }
+
+    /// Reads the keys file again. After an error, the old rules still hold.
+    pub fn update(&self, config: &ServerConfig) -> Result<()> {
+        self.rules.send_replace(Access::new(config, self.bound)?);
+        Ok(())
+    }
+
+    pub(super) fn max_request_size(&self) -> u64 {
+        self.rules.borrow().max_request_size
+    }
+}
+
+struct Access {
     keys: Option<HashSet<KeyDigest>>,
     cors_origins: Vec<String>,
     /// A page can point its own domain at 127.0.0.1, and is then no foreign origin. Its `Host` gives it away.
     needs_local_host: bool,
+    max_request_size: u64,
 }
 
 impl Access {
-    pub fn new(config: &ServerConfig, address: IpAddr) -> Result<Self> {
-        let read = |path: &Path| read_keys(path).with_context(|| format!("cannot use the keys in {}", path.display()));
+    fn new(config: &ServerConfig, bound: SocketAddr) -> Result<Self> {
+        ensure!(
+            !ServerConfig { listen: bound, ..config.clone() }.is_exposed(),
+            "paced listens on {bound}, beyond loopback, which needs `api_keys_file` or `allow_anonymous`"
+        );
+        let keys = config.api_keys_file.as_deref().map(read_keys).transpose()?;
         Ok(Self {
-            keys: config.api_keys_file.as_deref().map(read).transpose()?,
-            cors_origins: config.cors_origins.iter().map(|origin| origin.trim().trim_end_matches('/').into()).collect(),
-            needs_local_host: address.to_canonical().is_loopback() && !config.allow_anonymous,
+            keys: keys.map(|keys| keys.iter().map(|key| digest(key)).collect()),
+            cors_origins: config.cors_origins.clone(),
+            needs_local_host: !config.allow_anonymous,
+            max_request_size: config.max_request_size,
         })
     }
 
@@ -62,7 +98,9 @@ impl Access {
             let host = excerpt(host);
             return refuse(format!("the host {host:?} is not local; set `api_keys_file` or `allow_anonymous`"));
         }
-        let is_own = |origin: &str| origin.split_once("://").is_some_and(|(_, authority)| Some(authority) == host);
+        // Any other name may be a foreign page's own, pointed at this machine.
+        let local_host = host.filter(|host| is_local(host));
+        let is_own = |origin: &str| origin.split_once("://").is_some_and(|(_, name)| Some(name) == local_host);
         match text(headers, header::ORIGIN).filter(|origin| !self.lists(origin) && !is_own(origin)) {
             Some(origin) => refuse(format!("the origin {:?} is not in `cors_origins`", excerpt(origin))),
             None => Ok(()),
@@ -70,11 +108,12 @@ impl Access {
     }
 }
 
-fn read_keys(path: &Path) -> Result<HashSet<KeyDigest>> {
-    let text = fs::read_to_string(path)?;
+/// The keys of a keys file: at least one.
+pub fn read_keys(path: &Path) -> Result<Vec<String>> {
+    let text = fs::read_to_string(path).with_context(|| format!("cannot read the keys in {}", path.display()))?;
     let lines = text.trim_start_matches('\u{FEFF}').lines().map(str::trim);
-    let keys: HashSet<_> = lines.filter(|line| !line.is_empty()).map(digest).collect();
-    ensure!(!keys.is_empty(), "the file has no keys");
+    let keys: Vec<_> = lines.filter(|line| !line.is_empty() && !line.starts_with('#')).map(str::to_owned).collect();
+    ensure!(!keys.is_empty(), "there are no keys in {}", path.display());
     Ok(keys)
 }
 
@@ -105,14 +144,17 @@ fn is_local(host: &str) -> bool {
 }
 
 pub(super) async fn guard(
-    access: Data<Access>,
+    access: Data<LiveAccess>,
     request: ServiceRequest,
     next: Next<BoxBody>,
 ) -> Result<ServiceResponse, Error> {
     let headers = request.headers();
-    let is_listed = text(headers, header::ORIGIN).is_some_and(|origin| access.lists(origin));
+    let (is_listed, verdict) = {
+        let rules = access.rules.borrow();
+        let verdict = if HEALTH_PATHS.contains(&request.path()) { Ok(()) } else { rules.check(headers) };
+        (text(headers, header::ORIGIN).is_some_and(|origin| rules.lists(origin)), verdict)
+    };
     let listed_origin = headers.get(header::ORIGIN).filter(|_| is_listed).cloned();
-    let verdict = if HEALTH_PATHS.contains(&request.path()) { Ok(()) } else { access.check(headers) };
 
     let mut response = if is_listed && request.method() == Method::OPTIONS {
         let answer = preflight(headers);
@@ -125,7 +167,7 @@ pub(super) async fn guard(
     if let Some(origin) = listed_origin {
         let headers = response.headers_mut();
         headers.insert(header::ACCESS_CONTROL_ALLOW_ORIGIN, origin);
-        headers.insert(header::ACCESS_CONTROL_EXPOSE_HEADERS, HeaderValue::from_static("retry-after"));
+        headers.insert(header::ACCESS_CONTROL_EXPOSE_HEADERS, HeaderValue::from_static("retry-after, x-request-id"));
         headers.insert(header::VARY, HeaderValue::from_static("origin"));
     }
     Ok(response)
@@ -139,4 +181,30 @@ fn preflight(headers: &HeaderMap) -> HttpResponse {
         .insert_header((header::ACCESS_CONTROL_ALLOW_HEADERS, wanted))
         .insert_header((header::ACCESS_CONTROL_MAX_AGE, "600"))
         .finish()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn admits(access: &LiveAccess, key: &'static str) -> bool {
+        let mut headers = HeaderMap::new();
+        headers.insert(header::HeaderName::from_static("x-api-key"), HeaderValue::from_static(key));
+        access.rules.borrow().check(&headers).is_ok()
+    }
+
+    #[test]
+    fn no_edit_leaves_a_public_socket_keyless_unless_it_says_so() {
+        let keys = tempfile::NamedTempFile::new().unwrap();
+        fs::write(&keys, "secret").unwrap();
+        let (keyless, public) = (ServerConfig::default(), "0.0.0.0:8080".parse().unwrap());
+        assert!(LiveAccess::new(&keyless, public).is_err());
+
+        let keyed = ServerConfig { api_keys_file: Some(keys.path().into()), ..keyless.clone() };
+        let access = LiveAccess::new(&keyed, public).unwrap();
+        assert!(access.update(&keyless).unwrap_err().to_string().contains("0.0.0.0:8080"));
+        assert!(admits(&access, "secret") && !admits(&access, "other"));
+        access.update(&ServerConfig { allow_anonymous: true, ..keyless }).unwrap();
+        assert!(admits(&access, "other"));
+    }
 }

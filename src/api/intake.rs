@@ -6,6 +6,7 @@ use actix_web::{http::StatusCode, web};
 use serde_json::Value;
 
 use super::{
+    access::LiveAccess,
     error::{ApiError, ApiResult, excerpt},
     fields::{Field, Fields},
 };
@@ -13,7 +14,7 @@ use crate::actors::{Directory, Health, ModelState, ServedModel};
 
 pub(super) struct Intake {
     pub directory: Directory,
-    pub max_request_size: u64,
+    pub access: LiveAccess,
 }
 
 /// A model that is ready, under its name in the config.
@@ -36,7 +37,7 @@ impl Intake {
     }
 
     async fn read_body(&self, payload: web::Payload) -> ApiResult<web::Bytes> {
-        let limit = self.max_request_size;
+        let limit = self.access.max_request_size();
         let body = payload.to_bytes_limited(limit as usize).await.map_err(|_| {
             let message = format!("the request is larger than `max_request_size`, which is {limit} bytes");
             ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, message)

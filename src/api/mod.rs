@@ -17,4 +17,7 @@ mod server;
 mod sse;
 mod tokenize;
 
-pub use server::serve;
+pub use self::{
+    access::{LiveAccess, read_keys},
+    server::serve,
+};

@@ -12,13 +12,13 @@ use actix_web::{
 use anyhow::Result;
 
 use super::{
-    access::{self, Access},
+    access::{self, LiveAccess},
     chat, completions,
     error::ApiError,
     intake::Intake,
     models, tokenize,
 };
-use crate::{actors::Directory, config::ServerConfig};
+use crate::actors::Directory;
 
 /// Compute owns the cores, and one HTTP thread keeps up with many of them.
 const CORES_PER_WORKER: usize = 32;
@@ -30,10 +30,9 @@ const IDLE_CONNECTION_TIMEOUT: Duration = Duration::from_secs(120);
 pub(super) const HEALTH_PATHS: [&str; 2] = ["/health", "/v1/health"];
 
 /// The server runs once it is awaited, until its handle stops it. It ignores signals.
-pub fn serve(listener: TcpListener, directory: Directory, config: &ServerConfig) -> Result<Server> {
-    let access = Data::new(Access::new(config, listener.local_addr()?.ip())?);
-    let intake = Data::new(Intake { directory: directory.clone(), max_request_size: config.max_request_size });
-    let directory = Data::new(directory);
+pub fn serve(listener: TcpListener, directory: Directory, access: LiveAccess) -> Result<Server> {
+    let intake = Data::new(Intake { directory: directory.clone(), access: access.clone() });
+    let (directory, access) = (Data::new(directory), Data::new(access));
     let app = move || {
         App::new()
             .app_data(access.clone())

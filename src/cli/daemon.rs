@@ -51,8 +51,9 @@ async fn serve(config: &Config, on_failure: OnFailure) -> Result<()> {
     let listen = listener.local_addr()?;
     let control = ControlSocket::bind(&config.server.control_socket)?;
 
+    let access = api::LiveAccess::new(&config.server, listen)?;
     let (supervisor, directory) = Supervisor::launch(config)?;
-    let http = api::serve(listener, directory.clone(), &config.server)?;
+    let http = api::serve(listener, directory.clone(), access)?;
     let (http_handle, mut http) = (http.handle(), actix::spawn(http));
     info!("listening on http://{listen}");
 
