@@ -1,26 +1,15 @@
-//! What the supervisor runs, as other threads see it. Reading it never waits for an actor.
+//! What the supervisor runs, as other threads see it. Looking neither waits for an actor nor wakes a model.
 
 use std::sync::Arc;
 
+use actix::Addr;
 use tokio::sync::watch;
 
-use super::ModelHandle;
-use crate::{config::SamplingDefaults, text::Language};
-
-/// A model that takes requests.
-pub struct ServedModel {
-    pub handle: ModelHandle,
-    pub language: Language,
-    /// The longest prompt plus reply.
-    pub context: usize,
-    pub sampling: SamplingDefaults,
-    /// Weight formats, the most used first, such as `Q4_K+Q6_K`.
-    pub formats: String,
-    pub weight_bytes: u64,
-}
+use super::{ServedModel, Supervisor, supervisor::Acquire};
 
 #[derive(Clone)]
 pub enum ModelState {
+    Unloaded,
     Loading,
     Ready(Arc<ServedModel>),
     Failed(String),
@@ -35,54 +24,82 @@ pub struct Entry {
     /// Where it runs, such as `cpus:0-15`.
     pub placement: String,
     pub state: ModelState,
+    pub on_demand: bool,
+    /// A new version is loading while this one serves.
+    pub swapping: bool,
+    /// Why the configured version failed, while an old one serves on.
+    pub swap_error: Option<String>,
+    /// Old versions that are still finishing their requests.
+    pub retiring: usize,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Health {
+    /// Until each startup model has loaded or failed.
+    #[default]
     Starting,
     Serving,
     Draining,
 }
 
+/// In bytes.
+#[derive(Clone, Copy, Debug, Default, serde::Serialize, serde::Deserialize)]
+pub struct MemoryUse {
+    pub budget: u64,
+    pub weights: u64,
+}
+
 #[derive(Default)]
 pub(super) struct Listing {
     pub entries: Vec<Entry>,
-    pub draining: bool,
+    pub health: Health,
+    pub memory: MemoryUse,
 }
 
 #[derive(Clone)]
-pub struct Directory(pub(super) watch::Receiver<Listing>);
+pub struct Directory {
+    pub(super) listing: watch::Receiver<Listing>,
+    pub(super) supervisor: Addr<Supervisor>,
+}
 
 impl Directory {
     pub fn entries(&self) -> Vec<Entry> {
-        self.0.borrow().entries.clone()
+        self.listing.borrow().entries.clone()
     }
 
     /// Looks a model up by its name or an alias.
     pub fn find(&self, name: &str) -> Option<Entry> {
         let is_named = |entry: &&Entry| entry.name == name || entry.aliases.iter().any(|alias| alias == name);
-        self.0.borrow().entries.iter().find(is_named).cloned()
+        self.listing.borrow().entries.iter().find(is_named).cloned()
     }
 
-    /// As `find`, but waits while the model is loading.
+    /// As `find`, for a request: it wakes a model that loads on demand, and waits while one is loading.
     pub async fn find_settled(&self, name: &str) -> Option<Entry> {
-        let mut changes = self.0.clone();
-        loop {
-            let entry = self.find(name)?;
-            if !matches!(entry.state, ModelState::Loading) || changes.changed().await.is_err() {
-                return Some(entry);
+        let mut entry = self.find(name)?;
+        // An edit during the wait can move an alias to a model that has yet to be woken.
+        for _ in 0..2 {
+            if !matches!(entry.state, ModelState::Ready(_)) {
+                entry = self.supervisor.send(Acquire(name.to_owned())).await.ok()??;
             }
         }
+        if let ModelState::Ready(model) = &entry.state {
+            model.handle.touch();
+        }
+        Some(entry)
     }
 
     pub fn health(&self) -> Health {
-        let listing = self.0.borrow();
-        if listing.draining {
-            Health::Draining
-        } else if listing.entries.iter().any(|entry| matches!(entry.state, ModelState::Loading)) {
-            Health::Starting
-        } else {
-            Health::Serving
+        self.listing.borrow().health
+    }
+
+    pub fn memory(&self) -> MemoryUse {
+        self.listing.borrow().memory
+    }
+
+    /// Resolves when anything here may have changed since the last call.
+    pub async fn changed(&mut self) {
+        if self.listing.changed().await.is_err() {
+            std::future::pending().await
         }
     }
 }

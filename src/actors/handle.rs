@@ -1,15 +1,19 @@
 //! How other threads send requests to a model's scheduler.
 
-use std::sync::{
-    Arc,
-    atomic::{AtomicU64, Ordering},
+use std::{
+    sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError},
+    time::{Duration, Instant},
 };
 
 use actix::Addr;
-use tokio::sync::{Semaphore, mpsc, watch};
+use tokio::sync::{mpsc, watch};
 
-use super::scheduler::{Command, Scheduler, Stream};
-use crate::engine::{Event, Request, Ticket};
+use super::scheduler::{Command, Scheduler};
+use crate::{
+    config::SamplingDefaults,
+    engine::{Event, Request, Ticket},
+    text::Language,
+};
 
 /// Why a request was not queued.
 #[derive(Debug, thiserror::Error)]
@@ -35,33 +39,121 @@ pub struct Activity {
     pub tokens_per_second: f64,
 }
 
-/// The scheduler shares a thread with the model's worker, so nothing here waits for it.
-pub struct ModelHandle {
-    pub(super) scheduler: Addr<Scheduler>,
-    activity: watch::Receiver<Activity>,
-    /// A permit for each free place in the queue.
-    places: Arc<Semaphore>,
-    max_queue: usize,
-    next_ticket: AtomicU64,
+/// A model that takes requests. Holding it keeps the model in memory, so a request lets go once it is submitted.
+#[derive(Clone)]
+pub struct ServedModel {
+    pub(super) handle: Arc<ModelHandle>,
+    pub language: Arc<Language>,
+    /// The longest prompt plus reply.
+    pub context: usize,
+    pub sampling: SamplingDefaults,
+    pub max_queue: usize,
+    /// Weight formats, the most used first, such as `Q4_K+Q6_K`.
+    pub formats: String,
+    pub weight_bytes: u64,
 }
 
-impl ModelHandle {
-    pub(super) fn new(scheduler: Addr<Scheduler>, activity: watch::Receiver<Activity>, max_queue: usize) -> Self {
-        let places = Arc::new(Semaphore::new(max_queue.min(Semaphore::MAX_PERMITS)));
-        Self { scheduler, activity, places, max_queue, next_ticket: AtomicU64::new(0) }
-    }
-
+impl ServedModel {
     /// Queues `requests`, at least one, in one place of the queue.
     pub fn submit(&self, requests: Vec<Request>) -> Result<Generation, Refusal> {
-        let place = self.places.clone().try_acquire_owned().map_err(|_| Refusal::QueueFull(self.max_queue))?;
-        let ticket = self.next_ticket.fetch_add(1, Ordering::Relaxed);
-        let (sender, events) = mpsc::unbounded_channel();
-        self.scheduler.do_send(Command::Submit(ticket, requests, Stream { events: sender, place: Some(place) }));
-        Ok(Generation { events, ticket, scheduler: self.scheduler.clone() })
+        let ModelHandle { scheduler, traffic, .. } = &*self.handle;
+        let ticket = {
+            let mut traffic = traffic.lock();
+            if traffic.queued >= self.max_queue {
+                return Err(Refusal::QueueFull(self.max_queue));
+            }
+            (traffic.queued, traffic.open, traffic.tickets) =
+                (traffic.queued + 1, traffic.open + 1, traffic.tickets + 1);
+            traffic.tickets
+        };
+        let ((sender, events), queue_time) = (mpsc::unbounded_channel(), Arc::default());
+        let stream = Stream { events: sender, submitted: Instant::now(), queue_time, traffic: traffic.clone() };
+        let generation =
+            Generation { events, ticket, queue_time: stream.queue_time.clone(), scheduler: scheduler.clone() };
+        scheduler.do_send(Command::Submit(ticket, requests, stream));
+        Ok(generation)
     }
 
     pub fn activity(&self) -> Activity {
-        self.activity.borrow().clone()
+        // Those that arrived during the running step wait in the scheduler's mailbox, where it has not seen them.
+        let activity = self.handle.activity.borrow().clone();
+        Activity { waiting: activity.waiting.max(self.handle.traffic.lock().queued), ..activity }
+    }
+
+    /// `None` while a request has it.
+    pub(super) fn idle_for(self: &Arc<Self>) -> Option<Duration> {
+        // The supervisor's and the directory's.
+        const OWN_REFERENCES: usize = 2;
+        let is_held = Arc::strong_count(self) > OWN_REFERENCES;
+        let traffic = self.handle.traffic.lock();
+        (!is_held && traffic.open == 0).then(|| traffic.last_used.elapsed())
+    }
+}
+
+/// The scheduler shares a thread with the model's worker, so nothing here waits for it. Dropping this retires the
+/// model, which leaves memory when its last request ends.
+pub(super) struct ModelHandle {
+    pub scheduler: Addr<Scheduler>,
+    activity: watch::Receiver<Activity>,
+    traffic: SharedTraffic,
+}
+
+impl ModelHandle {
+    pub fn new(scheduler: Addr<Scheduler>, activity: watch::Receiver<Activity>) -> Self {
+        let traffic = Traffic { tickets: 0, queued: 0, open: 0, last_used: Instant::now() };
+        Self { scheduler, activity, traffic: SharedTraffic(Arc::new(Mutex::new(traffic))) }
+    }
+
+    pub fn touch(&self) {
+        self.traffic.lock().last_used = Instant::now();
+    }
+}
+
+impl Drop for ModelHandle {
+    fn drop(&mut self) {
+        self.scheduler.do_send(Command::Retire);
+    }
+}
+
+/// Counts of tickets.
+struct Traffic {
+    tickets: Ticket,
+    queued: usize,
+    open: usize,
+    last_used: Instant,
+}
+
+#[derive(Clone)]
+struct SharedTraffic(Arc<Mutex<Traffic>>);
+
+impl SharedTraffic {
+    fn lock(&self) -> MutexGuard<'_, Traffic> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// The scheduler's end of a `Generation`.
+pub struct Stream {
+    pub events: mpsc::UnboundedSender<(usize, Event)>,
+    submitted: Instant,
+    queue_time: Arc<OnceLock<Duration>>,
+    traffic: SharedTraffic,
+}
+
+impl Stream {
+    /// Gives up its place in the queue, the first time.
+    pub fn start(&self) {
+        if self.queue_time.set(self.submitted.elapsed()).is_ok() {
+            self.traffic.lock().queued -= 1;
+        }
+    }
+}
+
+impl Drop for Stream {
+    fn drop(&mut self) {
+        let mut traffic = self.traffic.lock();
+        traffic.queued -= usize::from(self.queue_time.get().is_none());
+        (traffic.open, traffic.last_used) = (traffic.open - 1, Instant::now());
     }
 }
 
@@ -69,6 +161,7 @@ impl ModelHandle {
 pub struct Generation {
     events: mpsc::UnboundedReceiver<(usize, Event)>,
     ticket: Ticket,
+    queue_time: Arc<OnceLock<Duration>>,
     scheduler: Addr<Scheduler>,
 }
 
@@ -77,6 +170,11 @@ impl Generation {
     /// Safe to cancel.
     pub async fn next(&mut self) -> Option<(usize, Event)> {
         self.events.recv().await
+    }
+
+    /// How long it waited, once it has started.
+    pub fn queue_time(&self) -> Option<Duration> {
+        self.queue_time.get().copied()
     }
 
     /// Ends one choice early. Tokens that were already drawn for it may still arrive.

@@ -1,64 +1,68 @@
-//! From a model's config to a running scheduler.
+//! From a model's config to a running scheduler, in two stages with a wait for memory between them.
 
 use std::{sync::Arc, thread};
 
-use actix::{Actor, Addr};
-use anyhow::{Context as _, Result, anyhow, ensure};
-use bytesize::ByteSize;
+use actix::{Actor, Addr, Recipient};
+use anyhow::{Context, Result, anyhow, ensure};
 use tokio::sync::{oneshot, watch};
 
 use super::{
-    ModelHandle, ServedModel,
-    allocator::{KvAllocator, Release, Reserve},
-    scheduler::{Links, Scheduler},
+    ServedModel,
+    allocator::{Account, KvAllocator},
+    handle::ModelHandle,
+    scheduler::{Links, Notice, Scheduler},
     worker::CoreGroup,
 };
 use crate::{
     checkpoint::{self, Checkpoint},
-    config::{Context, ModelConfig},
-    engine::{Batcher, Holder, Limits, Runner},
-    kernels::{CpuStorage, KvShape, PAGE_TOKENS, Storage},
+    config::ModelConfig,
+    engine::{Batcher, Footprint, Runner, Version},
+    kernels::{CpuStorage, Storage},
     models::{Plan, Share},
     text::Language,
 };
 
-pub struct Loader {
+/// A model that is on disk and checked. None of its weights have been read.
+pub struct Prepared {
+    pub footprint: Footprint,
     pub config: ModelConfig,
-    pub holder: Holder,
-    pub cores: CoreGroup,
-    pub allocator: Addr<KvAllocator>,
+    checkpoint: Checkpoint,
+    plan: Plan,
 }
 
-impl Loader {
-    pub async fn load(self) -> Result<Arc<ServedModel>> {
-        let served = self.try_load().await;
-        if served.is_err() {
-            self.allocator.do_send(Release(self.holder));
-        }
-        served.map(Arc::new)
+pub async fn prepare(config: ModelConfig) -> Result<Prepared> {
+    in_background(move || {
+        let checkpoint = Checkpoint::open(&checkpoint::fetch(&config.source)?)?;
+        let plan = Plan::new(&checkpoint, config.quantize, Share::WHOLE)?;
+        Ok(Prepared { footprint: Footprint::new(&config, &plan)?, config, checkpoint, plan })
+    })
+    .await
+}
+
+/// A version's claim on memory. Dropping it tells the allocator and the supervisor that the memory is back.
+pub struct Tenancy {
+    pub version: Version,
+    pub allocator: Addr<KvAllocator>,
+    pub supervisor: Recipient<Notice>,
+}
+
+impl Drop for Tenancy {
+    fn drop(&mut self) {
+        self.allocator.do_send(Account::Close(self.version));
+        self.supervisor.do_send(Notice::Gone(self.version));
     }
+}
 
-    async fn try_load(&self) -> Result<ServedModel> {
-        let Self { config, holder, cores, allocator } = self;
-        let (source, quantize) = (config.source.clone(), config.quantize);
-        let (checkpoint, plan) = in_background(move || {
-            let checkpoint = Checkpoint::open(&checkpoint::fetch(&source)?)?;
-            let plan = Plan::new(&checkpoint, quantize, Share::WHOLE)?;
-            Ok((checkpoint, plan))
-        })
-        .await?;
-
-        let (shape, weight_bytes, formats) = (plan.kv_shape(config.kv_type), plan.weight_bytes(), plan.formats());
-        let page_bytes = shape.page_bytes() as u64;
-        let slab_bytes = page_bytes * shape.pages_per_slab() as u64;
-        let kv_budget = allocator.send(Reserve { holder: *holder, weights: weight_bytes, slab_bytes }).await??;
-        let kv_cap = config.kv_memory.unwrap_or(u64::MAX);
-        let context = self.context(&plan, shape, kv_cap.min(kv_budget / slab_bytes * slab_bytes))?;
-        let limits = Limits::new(shape, (kv_cap / page_bytes) as usize, plan.attention_parity());
+impl Prepared {
+    /// Its context is cut to what fits in `kv_budget` bytes.
+    pub async fn load(self, tenancy: Tenancy, cores: CoreGroup, kv_budget: u64) -> Result<ServedModel> {
+        let Self { footprint, config, checkpoint, plan } = self;
+        let (version, weights, slab_bytes) = (tenancy.version, footprint.weights, footprint.slab_bytes());
+        tenancy.allocator.send(Account::Open { version, weights, slab_bytes }).await?;
 
         let (storage, template) = (CpuStorage(cores.isa), config.chat_template.clone());
+        let (cache, formats, rows) = (storage.cache(plan.kv_shape(config.kv_type)), plan.formats(), plan.vocab());
         let (language, model) = in_background(move || {
-            let rows = plan.vocab();
             let (language, model) =
                 rayon::join(|| Language::load(&checkpoint, template.as_deref()), || plan.load(&storage));
             let (language, path) = (language?, checkpoint.path().display());
@@ -68,39 +72,23 @@ impl Loader {
         })
         .await?;
 
-        let runner = Runner { model, cache: storage.cache(shape), vocab: language.vocab_len() };
-        let (publisher, activity) = watch::channel(Default::default());
-        let links = Links {
-            name: config.name.clone(),
-            holder: *holder,
-            page_bytes,
-            worker: cores.worker.clone(),
-            allocator: allocator.clone(),
-            activity: publisher,
-        };
-        let scheduler =
-            Scheduler::start_in_arbiter(&cores.thread, move |_| Scheduler::new(Batcher::new(limits), runner, links));
-        let handle = ModelHandle::new(scheduler, activity, config.max_queue);
-        Ok(ServedModel { handle, language, context, sampling: config.sampling.clone(), formats, weight_bytes })
-    }
-
-    /// The longest sequence to accept: no longer than fits in `kv_bytes` alone.
-    fn context(&self, plan: &Plan, shape: KvShape, kv_bytes: u64) -> Result<usize> {
-        let (model, own) = (&self.config.name, plan.context);
-        let wanted = match self.config.context {
-            None => own,
-            Some(Context::AtMost(tokens)) => tokens.min(own),
-            Some(Context::Exactly(tokens)) => {
-                ensure!(tokens <= own, "context is {tokens}, but the model's own is only {own}");
-                tokens
-            }
-        };
-        let fitting = kv_bytes as usize / shape.page_bytes() * PAGE_TOKENS;
-        ensure!(fitting > 0, "only {} is left for its KV cache; raise `kv_memory` or `memory`", ByteSize(kv_bytes));
-        if fitting < wanted {
-            tracing::warn!(model, "KV memory of {} cuts the context from {wanted} to {fitting}", ByteSize(kv_bytes));
+        let context = footprint.context_within(kv_budget);
+        if context < footprint.context {
+            tracing::warn!(model = config.name, "KV memory cuts the context from {} to {context}", footprint.context);
         }
-        Ok(wanted.min(fitting))
+        let (runner, batcher) = (Runner { model, cache, vocab: language.vocab_len() }, Batcher::new(footprint.limits));
+        let (publisher, activity) = watch::channel(Default::default());
+        let links = Links { page_bytes: footprint.page_bytes(), worker: cores.worker, activity: publisher, tenancy };
+        let scheduler = Scheduler::start_in_arbiter(&cores.thread, move |_| Scheduler::new(batcher, runner, links));
+        Ok(ServedModel {
+            handle: Arc::new(ModelHandle::new(scheduler, activity)),
+            language: Arc::new(language),
+            context,
+            sampling: config.sampling,
+            max_queue: config.max_queue,
+            formats,
+            weight_bytes: weights,
+        })
     }
 }
 

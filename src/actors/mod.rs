@@ -9,7 +9,8 @@ mod supervisor;
 mod worker;
 
 pub use self::{
-    directory::{Directory, Entry, Health, ModelState, ServedModel},
-    handle::{Activity, Generation, ModelHandle, Refusal},
-    supervisor::{Drain, Supervisor},
+    directory::{Directory, Entry, Health, MemoryUse, ModelState},
+    handle::{Activity, Generation, Refusal, ServedModel},
+    supervisor::{Apply, Change, Drain, Load, Pulse, Supervisor, Unload},
 };
+pub use crate::engine::ChangeKind;

@@ -3,14 +3,16 @@
 use std::{collections::HashMap, time::Duration};
 
 use actix::prelude::*;
-use tokio::sync::{OwnedSemaphorePermit, mpsc, oneshot, watch};
+use tokio::sync::{oneshot, watch};
 
 use super::{
     Activity,
-    allocator::{KvAllocator, Lease, Reclaim},
+    allocator::{Lease, Reclaim},
+    handle::Stream,
+    loader::Tenancy,
     worker::{ModelWorker, Run},
 };
-use crate::engine::{Batcher, Effect, Event, Holder, Outcome, Request, Runner, Step, Ticket};
+use crate::engine::{Batcher, Effect, Outcome, Request, Runner, Step, Ticket, Version};
 
 const LEASE_RETRY: Duration = Duration::from_millis(200);
 /// The reported speed forgets older steps at this pace.
@@ -20,7 +22,11 @@ pub struct Scheduler {
     batcher: Batcher,
     /// Away while a step runs.
     runner: Option<Box<Runner>>,
+    /// Dropped after the runner, since that reports the memory as free.
     links: Links,
+    is_retired: bool,
+    /// The allocator asks one thing at a time. It is answered between steps.
+    reclaim: Option<(Reclaim, oneshot::Sender<usize>)>,
     streams: HashMap<Ticket, Stream>,
     idle_watchers: Vec<oneshot::Sender<()>>,
     /// Tokens generated and seconds taken, in recent steps.
@@ -28,19 +34,18 @@ pub struct Scheduler {
 }
 
 pub struct Links {
-    pub name: String,
-    pub holder: Holder,
     pub page_bytes: u64,
     pub worker: Addr<ModelWorker>,
-    pub allocator: Addr<KvAllocator>,
     pub activity: watch::Sender<Activity>,
+    pub tenancy: Tenancy,
 }
 
-/// The way back to a ticket's client.
-pub struct Stream {
-    pub events: mpsc::UnboundedSender<(usize, Event)>,
-    /// Its place in the queue, until it starts.
-    pub place: Option<OwnedSemaphorePermit>,
+/// What the supervisor hears of a version.
+#[derive(Message)]
+#[rtype(result = "()")]
+pub enum Notice {
+    Crashed(Version, String),
+    Gone(Version),
 }
 
 #[derive(Message)]
@@ -54,6 +59,8 @@ pub enum Command {
     },
     Cancel(Ticket),
     FailAll(&'static str),
+    /// No more requests will come.
+    Retire,
     /// The sender is dropped once no request is left.
     NotifyIdle(oneshot::Sender<()>),
 }
@@ -61,10 +68,22 @@ pub enum Command {
 impl Scheduler {
     pub fn new(batcher: Batcher, runner: Runner, links: Links) -> Self {
         let runner = Some(Box::new(runner));
-        Self { batcher, runner, links, streams: HashMap::new(), idle_watchers: Vec::new(), recent: (0.0, 0.0) }
+        Self {
+            batcher,
+            runner,
+            links,
+            is_retired: false,
+            reclaim: None,
+            streams: HashMap::new(),
+            idle_watchers: Vec::new(),
+            recent: (0.0, 0.0),
+        }
     }
 
     fn deliver(&mut self, context: &mut Context<Self>) {
+        if let Some((Reclaim { slabs, insist }, answer)) = self.reclaim.take_if(|_| self.runner.is_some()) {
+            let _ = answer.send(self.batcher.reclaim(slabs, insist));
+        }
         let effects = self.batcher.effects();
         // Published first, so that a client that has its last token finds it counted.
         self.publish();
@@ -78,7 +97,7 @@ impl Scheduler {
                         scheduler.deliver(context);
                     });
                 }
-                Effect::Started(ticket) => drop(self.streams.get_mut(&ticket).and_then(|stream| stream.place.take())),
+                Effect::Started(ticket) => self.streams[&ticket].start(),
                 // A client that has gone has a `Cancel` on its way.
                 Effect::Reply(ticket, request, event) => drop(self.streams[&ticket].events.send((request, event))),
                 Effect::Closed(ticket) => drop(self.streams.remove(&ticket)),
@@ -86,6 +105,9 @@ impl Scheduler {
         }
         if self.streams.is_empty() {
             self.idle_watchers.clear();
+            if self.is_retired && self.runner.is_some() {
+                context.stop();
+            }
         }
     }
 
@@ -102,7 +124,8 @@ impl Scheduler {
 
     fn commit(&mut self, outcome: Outcome) {
         if let Err(reason) = &outcome.picks {
-            tracing::error!(model = self.links.name, "a step failed: {reason}");
+            let Tenancy { version, supervisor, .. } = &self.links.tenancy;
+            supervisor.do_send(Notice::Crashed(*version, reason.clone()));
         }
         let (before, elapsed) = (self.batcher.totals().generated_tokens, outcome.elapsed);
         self.batcher.commit(outcome);
@@ -112,8 +135,9 @@ impl Scheduler {
     }
 
     fn lease(&mut self, slabs: usize, context: &mut Context<Self>) {
-        let lease = Lease { holder: self.links.holder, slabs, reclaim: context.address().recipient() };
-        context.spawn(self.links.allocator.send(lease).into_actor(self).map(|grant, scheduler, context| {
+        let Tenancy { version, allocator, .. } = &self.links.tenancy;
+        let lease = Lease { version: *version, slabs, reclaim: context.address().recipient() };
+        context.spawn(allocator.send(lease).into_actor(self).map(|grant, scheduler, context| {
             let Ok(grant) = grant else { return context.stop() };
             scheduler.batcher.leased(grant);
             scheduler.deliver(context);
@@ -155,6 +179,7 @@ impl Handler<Command> for Scheduler {
             Command::Stop { ticket, request, choice } => self.batcher.stop(ticket, request, choice),
             Command::Cancel(ticket) => self.batcher.cancel(ticket),
             Command::FailAll(reason) => self.batcher.fail_all(reason),
+            Command::Retire => self.is_retired = true,
             Command::NotifyIdle(watcher) => self.idle_watchers.push(watcher),
         }
         self.deliver(context);
@@ -162,11 +187,12 @@ impl Handler<Command> for Scheduler {
 }
 
 impl Handler<Reclaim> for Scheduler {
-    type Result = usize;
+    type Result = ResponseFuture<usize>;
 
-    fn handle(&mut self, Reclaim(slabs): Reclaim, context: &mut Context<Self>) -> usize {
-        let given = self.batcher.reclaim(slabs);
+    fn handle(&mut self, reclaim: Reclaim, context: &mut Context<Self>) -> Self::Result {
+        let (sender, given) = oneshot::channel();
+        self.reclaim = Some((reclaim, sender));
         self.deliver(context);
-        given
+        Box::pin(async { given.await.unwrap_or(0) })
     }
 }

@@ -5,6 +5,7 @@ use std::{ffi::CString, sync::mpsc};
 use actix::prelude::*;
 use anyhow::{Context as _, Result};
 
+use super::Pulse;
 use crate::{
     engine::{Outcome, Runner, Step, Workshop},
     host::Cores,
@@ -37,6 +38,12 @@ impl ModelWorker {
 
 impl Actor for ModelWorker {
     type Context = Context<Self>;
+}
+
+impl Handler<Pulse> for ModelWorker {
+    type Result = ();
+
+    fn handle(&mut self, _: Pulse, _: &mut Context<Self>) {}
 }
 
 /// The runner travels with the step, and comes back with its outcome.

@@ -69,6 +69,7 @@ pub struct ModelStatus {
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(tag = "state", rename_all = "snake_case")]
 pub enum State {
+    Unloaded,
     Loading,
     Ready { formats: String, context: usize, weight_bytes: u64, activity: Activity },
     Failed { error: String },
@@ -77,13 +78,14 @@ pub enum State {
 impl From<Entry> for ModelStatus {
     fn from(Entry { name, aliases, source, placement, state, .. }: Entry) -> Self {
         let state = match state {
+            ModelState::Unloaded => State::Unloaded,
             ModelState::Loading => State::Loading,
             ModelState::Failed(error) => State::Failed { error },
             ModelState::Ready(model) => State::Ready {
                 formats: model.formats.clone(),
                 context: model.context,
                 weight_bytes: model.weight_bytes,
-                activity: model.handle.activity(),
+                activity: model.activity(),
             },
         };
         Self { name, aliases, source, placement, state }

@@ -56,7 +56,9 @@ impl Intake {
         match entry.state {
             ModelState::Ready(model) => Ok(Target { name: entry.name, model }),
             ModelState::Failed(cause) => Err(unavailable(format!("the model {:?} failed: {cause}", entry.name))),
-            ModelState::Loading => Err(unavailable(format!("the model {:?} has not loaded", entry.name))),
+            ModelState::Loading | ModelState::Unloaded => {
+                Err(unavailable(format!("the model {:?} has not loaded", entry.name)))
+            }
         }
     }
 

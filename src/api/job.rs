@@ -12,7 +12,7 @@ use super::{
 use crate::{
     actors::{Generation, ServedModel},
     engine::{Event, Request, Token},
-    text::Detokenizer,
+    text::{Detokenizer, Language},
 };
 
 pub(super) struct Prompt {
@@ -34,6 +34,7 @@ pub(super) struct Usage {
 
 /// Checked prompts, ready for the engine.
 pub(super) struct Job {
+    model: Arc<ServedModel>,
     requests: Vec<Request>,
     progress: Progress,
 }
@@ -51,7 +52,7 @@ impl Job {
             echoes.push(echo);
         }
         let progress = Progress {
-            model,
+            language: model.language.clone(),
             choices_per_prompt: options.choices,
             is_score_only: requests.iter().all(|request| request.max_tokens == 0),
             echoes,
@@ -63,11 +64,11 @@ impl Job {
             },
             ready: VecDeque::new(),
         };
-        Ok(Self { requests, progress })
+        Ok(Self { model, requests, progress })
     }
 
     pub fn submit(self) -> ApiResult<Replies> {
-        let generation = self.progress.model.handle.submit(self.requests).map_err(|refusal| {
+        let generation = self.model.submit(self.requests).map_err(|refusal| {
             ApiError::new(StatusCode::TOO_MANY_REQUESTS, refusal.to_string()).with_code("queue_full")
         })?;
         Ok(Replies { generation, progress: self.progress })
@@ -105,7 +106,7 @@ impl Replies {
 }
 
 struct Progress {
-    model: Arc<ServedModel>,
+    language: Arc<Language>,
     choices_per_prompt: usize,
     is_score_only: bool,
     echoes: Vec<Option<Echo>>,
@@ -121,7 +122,7 @@ impl Progress {
         match event {
             Event::Prompt { cached_tokens, logprobs } => {
                 self.usage.cached_tokens += cached_tokens;
-                let echo = self.echoes[prompt].take().map(|echo| echo.into_delta(logprobs, &self.model.language));
+                let echo = self.echoes[prompt].take().map(|echo| echo.into_delta(logprobs, &self.language));
                 for index in first..first + self.choices_per_prompt {
                     let delta = self.choices[index].start(echo.clone(), self.is_score_only);
                     self.send(delta);
@@ -131,7 +132,7 @@ impl Progress {
             Event::Token { choice, .. } if self.choices[first + choice].is_finished() => {}
             Event::Token { choice, token, logprobs, finish } => {
                 self.usage.completion_tokens += 1;
-                let delta = self.choices[first + choice].push(token, logprobs, finish, &self.model.language);
+                let delta = self.choices[first + choice].push(token, logprobs, finish, &self.language);
                 if delta.finish.is_some() && finish.is_none() {
                     generation.stop(prompt, choice);
                 }

@@ -30,6 +30,7 @@ pub(super) async fn health(directory: web::Data<Directory>) -> ApiResult<HttpRes
 
 fn describe(entry: &Entry) -> Value {
     let (state, context) = match &entry.state {
+        ModelState::Unloaded => ("unloaded", None),
         ModelState::Loading => ("loading", None),
         ModelState::Ready(model) => ("ready", Some(model.context)),
         ModelState::Failed(_) => ("failed", None),

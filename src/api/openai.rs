@@ -16,7 +16,7 @@ use super::{
     job::{Job, Replies, Usage},
     sse::{self, EventSource},
 };
-use crate::{actors::ServedModel, text::Language};
+use crate::text::Language;
 
 pub(super) const UNREAD: &[(&str, Unread)] = &[
     ("user", Ignored),
@@ -83,7 +83,7 @@ pub(super) struct Responder<D> {
     id: String,
     created: i64,
     model_name: String,
-    model: Arc<ServedModel>,
+    language: Arc<Language>,
     stream: bool,
     stream_usage: bool,
 }
@@ -101,7 +101,7 @@ impl<D: Dialect> Responder<D> {
             id: format!("{}-{:032x}", D::ID_PREFIX, fastrand::u128(..)),
             created: jiff::Timestamp::now().as_second(),
             model_name: target.name.clone(),
-            model: target.model.clone(),
+            language: target.model.language.clone(),
             stream: fields.flag("stream", false)?,
             stream_usage: fields.optional("stream_options", include_usage)?.unwrap_or(false),
         })
@@ -122,7 +122,7 @@ impl<D: Dialect> Responder<D> {
     }
 
     fn choice<'a>(&'a self, delta: &'a Delta, part: Part) -> impl Serialize + 'a {
-        self.dialect.choice(delta, part, &self.model.language)
+        self.dialect.choice(delta, part, &self.language)
     }
 
     fn envelope<'a, C>(&'a self, object: &'a str, choices: &'a [C], usage: Option<Usage>) -> Envelope<'a, C> {

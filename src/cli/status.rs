@@ -34,6 +34,7 @@ fn render(status: &Status) -> String {
 
 fn row(model: &ModelStatus) -> [String; 9] {
     let (state, figures) = match &model.state {
+        State::Unloaded => ("unloaded", None),
         State::Loading => ("loading", None),
         State::Failed { .. } => ("failed", None),
         State::Ready { formats, weight_bytes, activity, .. } => {
@@ -58,6 +59,7 @@ fn details(model: &ModelStatus) -> Vec<String> {
         if model.aliases.is_empty() { String::new() } else { format!(" (also {})", model.aliases.join(", ")) };
     let mut lines = vec![format!("{}{aliases}: {}", model.name, model.source)];
     match &model.state {
+        State::Unloaded => {}
         State::Loading => {}
         State::Failed { error } => lines.extend(error.lines().map(|line| format!("  {line}"))),
         State::Ready { context, activity, .. } => lines.push(format!(

@@ -20,7 +20,7 @@ pub use server::{DEFAULT_LISTEN, ServerConfig};
 pub use socket::{default_socket, find_socket, is_squatted};
 pub(crate) use source::has_extension;
 pub use source::{HubSource, Selection, Source};
-pub use values::{KvType, Memory, Quantize, parse_address};
+pub use values::{KvType, LoadPolicy, Memory, Quantize, parse_address};
 
 use table::{Problem, Table};
 

@@ -1,11 +1,11 @@
 //! The `[models.NAME]` tables, and the `[defaults]` that they inherit.
 
-use std::{collections::HashMap, path::PathBuf};
+use std::{collections::HashMap, path::PathBuf, time::Duration};
 
 use super::{
     SamplingDefaults, Source,
     table::{Problem, Table},
-    values::{KvType, Quantize, at_least_one, parse_size},
+    values::{KvType, LoadPolicy, Quantize, at_least_one, parse_duration, parse_size},
 };
 
 #[derive(Clone, Debug, PartialEq)]
@@ -20,6 +20,8 @@ pub struct ModelConfig {
     pub kv_memory: Option<u64>,
     pub kv_type: KvType,
     pub max_queue: usize,
+    pub load: LoadPolicy,
+    pub idle_unload: Option<Duration>,
     pub chat_template: Option<PathBuf>,
     pub sampling: SamplingDefaults,
 }
@@ -44,9 +46,21 @@ impl ModelConfig {
             kv_memory: None,
             kv_type: KvType::default(),
             max_queue: 256,
+            load: LoadPolicy::default(),
+            idle_unload: None,
             chat_template: None,
             sampling: SamplingDefaults::default(),
         }
+    }
+
+    pub fn is_named(&self, name: &str) -> bool {
+        self.name == name || self.aliases.iter().any(|alias| alias == name)
+    }
+
+    /// Whether the two differ only in keys that apply to a running model.
+    pub fn loads_same_as(&self, other: &Self) -> bool {
+        let Self { aliases, max_queue, load, idle_unload, sampling, .. } = other.clone();
+        Self { aliases, max_queue, load, idle_unload, sampling, ..self.clone() } == *other
     }
 
     /// Reads the keys that `[defaults]` can hold too.
@@ -57,6 +71,8 @@ impl ModelConfig {
             kv_memory: table.parsed("kv_memory", parse_size)?.or(self.kv_memory),
             kv_type: table.parsed("kv_type", str::parse)?.unwrap_or(self.kv_type),
             max_queue: table.checked("max_queue", at_least_one)?.unwrap_or(self.max_queue),
+            load: table.parsed("load", str::parse)?.unwrap_or(self.load),
+            idle_unload: table.parsed("idle_unload", parse_duration)?.or(self.idle_unload),
             chat_template: table.path("chat_template")?.or(self.chat_template),
             sampling: self.sampling.overlay(table.table("sampling")?)?,
             ..self

@@ -6,12 +6,12 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Result, ensure};
 
 use super::{
     default_socket,
     table::{Problem, Table},
-    values::{Memory, parse_address, parse_size},
+    values::{Memory, parse_address, parse_duration, parse_size},
 };
 
 pub const DEFAULT_LISTEN: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 8080);
@@ -71,11 +71,6 @@ impl ServerConfig {
             None => Ok(server),
         }
     }
-}
-
-fn parse_duration(text: &str) -> Result<Duration> {
-    let duration = humantime::parse_duration(text);
-    duration.map_err(|_| anyhow!("{text:?} is not a duration, such as \"30s\" or \"2m\""))
 }
 
 fn parse_origin(text: &str) -> Result<String> {

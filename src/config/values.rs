@@ -1,6 +1,6 @@
 //! The kinds of value that keys and command-line options share.
 
-use std::{net::SocketAddr, str::FromStr};
+use std::{net::SocketAddr, str::FromStr, time::Duration};
 
 use anyhow::{Context, Error, Result, anyhow, ensure};
 use bytesize::ByteSize;
@@ -39,6 +39,23 @@ impl FromStr for KvType {
     }
 }
 
+/// When a model is loaded.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum LoadPolicy {
+    #[default]
+    Startup,
+    /// At its first request. While it is idle, it gives way to any model that needs its memory.
+    OnDemand,
+}
+
+impl FromStr for LoadPolicy {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        choose(text, &[("startup", Self::Startup), ("on-demand", Self::OnDemand)])
+    }
+}
+
 /// The budget for the weights and KV caches of all models.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Memory {
@@ -70,6 +87,10 @@ pub fn parse_size(text: &str) -> Result<u64> {
     let size: ByteSize = text.parse().map_err(|_| anyhow!("{text:?} is not a size, such as \"4GiB\" or \"500MB\""))?;
     ensure!(size.0 > 0, "the size must be more than zero");
     Ok(size.0)
+}
+
+pub fn parse_duration(text: &str) -> Result<Duration> {
+    humantime::parse_duration(text).map_err(|_| anyhow!("{text:?} is not a duration, such as \"30s\" or \"2m\""))
 }
 
 /// An IP address or `localhost`, and a port.

@@ -2,10 +2,12 @@
 
 mod batcher;
 mod budget;
+mod footprint;
 mod generator;
 mod pacer;
 mod pages;
 mod request;
+mod roster;
 mod runner;
 mod sampler;
 mod sequence;
@@ -13,9 +15,11 @@ mod step;
 
 pub use self::{
     batcher::{Batcher, Effect, Limits, Load, Totals},
-    budget::{Budget, Grant, Holder},
+    budget::{Budget, Grant, Version},
+    footprint::Footprint,
     generator::Generator,
     request::{Event, Finish, Logprobs, Request, Sampling},
+    roster::{Action, ChangeKind, Roster, Slot},
     runner::{Runner, Workshop},
     sequence::Ticket,
     step::{Outcome, Step},

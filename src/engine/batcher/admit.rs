@@ -82,7 +82,7 @@ impl Batcher {
     }
 
     /// Its pages stay cached, so it resumes from as many as survive.
-    fn preempt_youngest(&mut self) {
+    pub(super) fn preempt_youngest(&mut self) {
         let (key, mut sequence) = self.running.pop_last().expect("a sequence is running");
         self.pages.close(mem::take(&mut sequence.table));
         self.waiting.insert(key, sequence);

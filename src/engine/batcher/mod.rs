@@ -200,9 +200,17 @@ impl Batcher {
         (self.leasing, self.capacity) = (Leasing::Open, self.limits.max_pages);
     }
 
-    /// Gives up as many as `slabs` slabs that no running sequence uses. Returns how many.
-    pub fn reclaim(&mut self, slabs: usize) -> usize {
-        self.pages.drop_slabs(slabs)
+    /// Gives up as many as `slabs` slabs that no running sequence uses, and returns how many. To `insist` preempts
+    /// sequences until there are enough. No step may be in flight.
+    pub fn reclaim(&mut self, slabs: usize, insist: bool) -> usize {
+        assert!(self.in_flight.is_none());
+        self.retire_done();
+        let mut given = self.pages.drop_slabs(slabs);
+        while insist && given < slabs && !self.running.is_empty() {
+            self.preempt_youngest();
+            given += self.pages.drop_slabs(slabs - given);
+        }
+        given
     }
 
     pub fn load(&self) -> Load {

@@ -208,7 +208,13 @@ fn under_arrivals_cancellations_and_memory_pressure_no_page_leaks_and_no_request
                     }
                     cut_short.push(ticket);
                 }
-                4 => taken_slabs += world.batcher.reclaim(rng.usize(1..4)),
+                4 => {
+                    if let Some(step) = world.step.take() {
+                        let outcome = world.compute(&step);
+                        world.batcher.commit(outcome);
+                    }
+                    taken_slabs += world.batcher.reclaim(rng.usize(1..4), rng.bool());
+                }
                 5 => world.spare_slabs += mem::take(&mut taken_slabs),
                 _ => _ = world.tick(),
             }
