@@ -27,7 +27,7 @@ use super::{
     error::{ApiError, ApiResult, excerpt},
     server::HEALTH_PATHS,
 };
-use crate::config::ServerConfig;
+use crate::{config::ServerConfig, host::sandbox};
 
 /// Keys are compared by digest, so the time that a comparison takes says nothing about them.
 type KeyDigest = [u8; 32];
@@ -110,7 +110,8 @@ impl Access {
 
 /// The keys of a keys file: at least one.
 pub fn read_keys(path: &Path) -> Result<Vec<String>> {
-    let text = fs::read_to_string(path).with_context(|| format!("cannot read the keys in {}", path.display()))?;
+    let text = fs::read_to_string(path).map_err(sandbox::explain(path));
+    let text = text.with_context(|| format!("cannot read the keys in {}", path.display()))?;
     let lines = text.trim_start_matches('\u{FEFF}').lines().map(str::trim);
     let keys: Vec<_> = lines.filter(|line| !line.is_empty() && !line.starts_with('#')).map(str::to_owned).collect();
     ensure!(!keys.is_empty(), "there are no keys in {}", path.display());

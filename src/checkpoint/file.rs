@@ -11,6 +11,8 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use serde::de::DeserializeOwned;
 
+use crate::host::sandbox;
+
 /// What `git clone` leaves in place of a large file when Git LFS is not installed.
 const LFS_POINTER: &[u8; 23] = b"version https://git-lfs";
 
@@ -26,8 +28,9 @@ impl WeightsFile {
     pub fn open(path: &Path) -> Result<Arc<Self>> {
         let cannot_open = || format!("cannot open {}", path.display());
         // Checked first, as opening a pipe would block.
-        ensure!(fs::metadata(path).with_context(cannot_open)?.is_file(), "{} is not a regular file", path.display());
-        let file = File::open(path).with_context(cannot_open)?;
+        let kind = fs::metadata(path).map_err(sandbox::explain(path)).with_context(cannot_open)?;
+        ensure!(kind.is_file(), "{} is not a regular file", path.display());
+        let file = File::open(path).map_err(sandbox::explain(path)).with_context(cannot_open)?;
         let size = file.metadata().with_context(cannot_open)?.len();
 
         let mut start = [0; LFS_POINTER.len()];
@@ -48,7 +51,7 @@ pub fn read_text(path: &Path) -> Result<Option<String>> {
     match fs::read_to_string(path) {
         Ok(text) => Ok(Some(text.trim_start_matches('\u{feff}').to_owned())),
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
-        Err(error) => Err(error).with_context(|| format!("cannot read {}", path.display())),
+        Err(error) => Err(sandbox::explain(path)(error)).with_context(|| format!("cannot read {}", path.display())),
     }
 }
 

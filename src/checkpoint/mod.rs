@@ -18,7 +18,7 @@ pub use gguf::Metadata;
 pub use hub::{fetch, pull};
 pub use tensor::Tensor;
 
-use crate::config::has_extension;
+use crate::{config::has_extension, host::sandbox};
 
 type Tensors = BTreeMap<String, Tensor>;
 
@@ -44,7 +44,8 @@ impl Checkpoint {
     /// Opens a GGUF file, the first shard of a split one, or a safetensors folder. The folder's weights or one of
     /// its JSON files can stand for it.
     pub fn open(path: &Path) -> Result<Self> {
-        let kind = fs::metadata(path).with_context(|| format!("cannot open {}", path.display()))?;
+        let kind = fs::metadata(path).map_err(sandbox::explain(path));
+        let kind = kind.with_context(|| format!("cannot open {}", path.display()))?;
         let folder = path.parent().filter(|folder| *folder != Path::new("")).unwrap_or(Path::new("."));
         if kind.is_dir() {
             folder::open(path, None)

@@ -5,7 +5,7 @@ use std::{os::unix::fs::FileExt, sync::Arc};
 use anyhow::{Context, Result, bail, ensure};
 
 use super::{Tensors, file::WeightsFile};
-use crate::kernels::Format;
+use crate::{host::progress, kernels::Format};
 
 /// Where a tensor is stored, and how.
 #[derive(Clone, Debug)]
@@ -33,6 +33,7 @@ impl Tensor {
         let (offset, size) = (offset as u64, self.size);
         let end = offset.saturating_add(into.len() as u64);
         ensure!(end <= size, "{} has {size} bytes, not {end}", self.title());
+        progress::note();
         let read = self.file.file.read_exact_at(into, self.start + offset);
         read.with_context(|| format!("cannot read {}; has the file changed since it was opened?", self.title()))
     }

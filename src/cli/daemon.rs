@@ -3,7 +3,7 @@
 use std::{
     future,
     mem::ManuallyDrop,
-    net::TcpListener,
+    net::{SocketAddr, TcpListener},
     process,
     time::{Duration, Instant},
 };
@@ -23,6 +23,7 @@ use crate::{
         control::{Command, ControlSocket, Reply, Status},
     },
     config::Config,
+    host::systemd,
     kernels::Isa,
 };
 
@@ -39,15 +40,15 @@ pub enum OnFailure {
 }
 
 pub fn run(config: &Config, on_failure: OnFailure) -> Result<()> {
+    let inherited = systemd::inherited_listener()?;
     // Dropping the runtime would wait for any download or load that is under way.
-    ManuallyDrop::new(actix::System::new()).block_on(serve(config, on_failure))
+    ManuallyDrop::new(actix::System::new()).block_on(serve(config, inherited, on_failure))
 }
 
-async fn serve(config: &Config, on_failure: OnFailure) -> Result<()> {
+async fn serve(config: &Config, inherited: Option<TcpListener>, on_failure: OnFailure) -> Result<()> {
     let (started, isa, mut signals) = (Instant::now(), Isa::detect()?, StopSignals::listen()?);
-    let wanted = config.server.listen;
-    let listener = TcpListener::bind(wanted)
-        .with_context(|| format!("cannot listen on {wanted} (`listen`, or --listen, chooses the address)"))?;
+    let is_inherited = inherited.is_some();
+    let listener = inherited.map_or_else(|| bind(config.server.listen), Ok)?;
     let listen = listener.local_addr()?;
     let control = ControlSocket::bind(&config.server.control_socket)?;
 
@@ -72,6 +73,10 @@ async fn serve(config: &Config, on_failure: OnFailure) -> Result<()> {
     let drain = async {
         let patience = humantime::format_duration(config.server.drain_timeout);
         info!("stopping: running requests have {patience} to finish, unless another signal comes");
+        if is_inherited {
+            // systemd keeps the socket open, so new connections can wait there for the next daemon.
+            http_handle.pause().await;
+        }
         supervisor.send(Drain).await.context("cannot drain")?;
         if timeout(FLUSH_TIMEOUT, http_handle.stop(true)).await.is_err() {
             warn!("closing connections that are still open");
@@ -93,6 +98,11 @@ async fn serve(config: &Config, on_failure: OnFailure) -> Result<()> {
         outcome = life => outcome,
         never = control.serve(answer) => match never {},
     }
+}
+
+fn bind(address: SocketAddr) -> Result<TcpListener> {
+    TcpListener::bind(address)
+        .with_context(|| format!("cannot listen on {address} (`listen`, or --listen, chooses the address)"))
 }
 
 fn describe(health: Health) -> &'static str {

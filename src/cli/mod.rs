@@ -2,6 +2,8 @@
 
 mod bench;
 mod daemon;
+mod journal;
+mod manuals;
 mod pacectl;
 mod paced;
 mod status;

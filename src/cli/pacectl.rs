@@ -4,14 +4,16 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use clap::{Parser, Subcommand};
+use tracing::warn;
 
 use super::{
-    bench, status,
+    bench, manuals, status,
     terminal::{print, printable},
 };
 use crate::{
     checkpoint,
     config::{Source, find_socket},
+    host::sandbox,
 };
 
 /// Inspects the paced daemon, and does jobs that need none.
@@ -41,6 +43,11 @@ enum Command {
     },
     /// Time a model's prompt processing and generation, with no daemon
     Bench(bench::Options),
+    /// Write man pages and shell completions
+    Manuals {
+        /// Where to make man1/, bash/, fish/ and zsh/
+        folder: PathBuf,
+    },
 }
 
 impl Arguments {
@@ -49,6 +56,7 @@ impl Arguments {
             Command::Status { json } => status::show(&self.socket.unwrap_or_else(find_socket), json),
             Command::Pull { source } => pull(&source),
             Command::Bench(options) => bench::run(&options),
+            Command::Manuals { folder } => manuals::write(&folder),
         }
     }
 }
@@ -56,6 +64,8 @@ impl Arguments {
 fn pull(source: &Source) -> Result<()> {
     if let Source::Path(path) = source {
         ensure!(path.exists(), "there is no {source} here; a model on the hub is written hf:OWNER/REPO");
+    } else if sandbox::is_root_beside_service() {
+        warn!("this fills root's cache, which the service cannot see; for the service, use sudo -u paced pacectl pull");
     }
     print(&printable(&checkpoint::pull(source)?.to_string_lossy()))
 }

@@ -9,6 +9,9 @@ use anyhow::{Context, Error, Result};
 use tracing::Level;
 use tracing_subscriber::{filter::Targets, prelude::*};
 
+use super::journal::{Journal, JournalEntry};
+use crate::host::systemd;
+
 /// `PACED_LOG` sets paced's own level. Libraries log only errors: the rest is noise, or could quote requests.
 pub fn start_logging() -> Result<()> {
     let level = match env::var("PACED_LOG").unwrap_or_default().trim() {
@@ -18,7 +21,12 @@ pub fn start_logging() -> Result<()> {
     let is_coloured = io::stderr().is_terminal() && env::var_os("NO_COLOR").is_none();
     let lines = tracing_subscriber::fmt::layer().with_writer(io::stderr).with_target(false).log_internal_errors(false);
     let filter = Targets::new().with_default(Level::ERROR).with_target("paced", level);
-    tracing_subscriber::registry().with(lines.with_ansi(is_coloured)).with(filter).init();
+    let lines = if systemd::is_logging_to_journal() {
+        lines.with_ansi(false).without_time().with_level(false).with_writer(Journal).boxed()
+    } else {
+        lines.with_ansi(is_coloured).boxed()
+    };
+    tracing_subscriber::registry().with(lines).with(filter).init();
     Ok(())
 }
 
@@ -32,7 +40,12 @@ pub fn print(text: &str) -> Result<()> {
 
 pub fn report(error: &Error) {
     let lines: Vec<_> = format!("{error:#}").lines().map(printable).collect();
-    _ = writeln!(io::stderr(), "error: {}", lines.join("\n"));
+    let text = format!("error: {}\n", lines.join("\n"));
+    _ = if systemd::is_logging_to_journal() {
+        JournalEntry(Level::ERROR).write_all(text.as_bytes())
+    } else {
+        io::stderr().write_all(text.as_bytes())
+    };
 }
 
 /// Spells out control characters, which a terminal would obey.

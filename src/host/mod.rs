@@ -2,6 +2,9 @@
 
 mod cpus;
 mod memory;
+pub mod progress;
+pub mod sandbox;
+pub mod systemd;
 
 pub use cpus::Cores;
 pub use memory::memory_limit;

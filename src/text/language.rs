@@ -7,6 +7,7 @@ use anyhow::{Context, Result, anyhow};
 use super::{Conversation, Detokenizer, folder, gguf, template::ChatTemplate, tokenizer::Tokenizer};
 use crate::{
     checkpoint::{Checkpoint, Settings},
+    host::sandbox,
     kernels::Token,
 };
 
@@ -56,7 +57,7 @@ impl Language {
         let compile = |source: String| ChatTemplate::new(&source, &named_tokens, tokenizer.controls());
         let template = match (chat_template, template) {
             (Some(path), _) => {
-                let template = fs::read_to_string(path).map_err(Into::into).and_then(compile);
+                let template = fs::read_to_string(path).map_err(sandbox::explain(path)).and_then(compile);
                 Ok(template.with_context(|| format!("cannot load the chat template {}", path.display()))?)
             }
             (None, Some(source)) => compile(source).context("the model's chat template is broken"),

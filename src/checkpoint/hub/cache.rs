@@ -15,6 +15,8 @@ use std::{
     io,
     os::unix::fs::symlink,
     path::{Component, Path, PathBuf},
+    thread,
+    time::Duration,
 };
 
 use anyhow::{Context, Result};
@@ -24,7 +26,12 @@ use super::{
     listing::{Listing, RemoteFile, is_hash},
     select::USUAL_FILES,
 };
-use crate::checkpoint::file::{join_within, read_json};
+use crate::{
+    checkpoint::file::{join_within, read_json},
+    host::progress,
+};
+
+const LOCK_POLL_INTERVAL: Duration = Duration::from_millis(100);
 
 pub struct RepoCache {
     folder: PathBuf,
@@ -89,7 +96,11 @@ impl RepoCache {
             let lock = File::options().append(true).create(true).open(path)?;
             if let Err(TryLockError::WouldBlock) = lock.try_lock() {
                 info!("waiting for another download of {name:?}");
-                lock.lock()?;
+                // The other download gives up if it stalls, so the wait counts as progress.
+                while let Err(TryLockError::WouldBlock) = lock.try_lock() {
+                    progress::note();
+                    thread::sleep(LOCK_POLL_INTERVAL);
+                }
             }
             Ok(lock)
         })

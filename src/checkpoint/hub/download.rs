@@ -15,6 +15,7 @@ use super::{
     listing::RemoteFile,
     progress::Progress,
 };
+use crate::host;
 
 const BUFFER_BYTES: usize = 1 << 20;
 
@@ -63,6 +64,7 @@ fn append(body: impl Read, mut partial: &File, size: u64, progress: &mut Progres
         body.consume(count);
         written += count as u64;
         progress.reach(written);
+        host::progress::note();
     }
     Ok(())
 }
@@ -79,6 +81,7 @@ fn digest(mut hasher: impl Digest, mut content: &File) -> Result<String> {
     content.rewind()?;
     while let count @ 1.. = content.read(&mut buffer)? {
         hasher.update(&buffer[..count]);
+        host::progress::note();
     }
     Ok(hex::encode(hasher.finalize()))
 }
