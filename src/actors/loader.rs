@@ -78,7 +78,14 @@ impl Prepared {
         }
         let (runner, batcher) = (Runner { model, cache, vocab: language.vocab_len() }, Batcher::new(footprint.limits));
         let (publisher, activity) = watch::channel(Default::default());
-        let links = Links { page_bytes: footprint.page_bytes(), worker: cores.worker, activity: publisher, tenancy };
+        let preemptions = metrics::counter!("paced_preemptions_total", "model" => config.name);
+        let links = Links {
+            page_bytes: footprint.page_bytes(),
+            worker: cores.worker,
+            activity: publisher,
+            preemptions,
+            tenancy,
+        };
         let scheduler = Scheduler::start_in_arbiter(&cores.thread, move |_| Scheduler::new(batcher, runner, links));
         Ok(ServedModel {
             handle: Arc::new(ModelHandle::new(scheduler, activity)),

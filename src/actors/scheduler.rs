@@ -37,6 +37,7 @@ pub struct Links {
     pub page_bytes: u64,
     pub worker: Addr<ModelWorker>,
     pub activity: watch::Sender<Activity>,
+    pub preemptions: metrics::Counter,
     pub tenancy: Tenancy,
 }
 
@@ -149,6 +150,7 @@ impl Scheduler {
         if load.running == 0 {
             self.recent = (0.0, 0.0);
         }
+        self.links.preemptions.increment(totals.preemptions - self.links.activity.borrow().preemptions);
         self.links.activity.send_replace(Activity {
             running: load.running,
             waiting: load.waiting,

@@ -14,12 +14,17 @@ use super::{
     job::{Job, Prompt},
     openai::{self, Dialect, Part, Responder},
     options::{Length, MAX_TOP_LOGPROBS, Options},
+    request_id::RequestId,
 };
 use crate::{engine::Token, text::Language};
 
-pub(super) async fn create(intake: web::Data<Intake>, payload: web::Payload) -> ApiResult<HttpResponse> {
-    let (responder, job) = intake.accept(payload, prepare).await?;
-    responder.respond(job).await
+pub(super) async fn create(
+    intake: web::Data<Intake>,
+    payload: web::Payload,
+    id: web::ReqData<RequestId>,
+) -> ApiResult<HttpResponse> {
+    let (responder, replies) = intake.start(payload, id.into_inner(), prepare).await?;
+    responder.respond(replies).await
 }
 
 fn prepare(mut fields: Fields, target: Target) -> ApiResult<(Responder<Chat>, Job)> {

@@ -14,6 +14,7 @@ use super::{
     job::{Job, Prompt},
     openai::{self, Dialect, Part, Responder},
     options::{self, Length, MAX_TOP_LOGPROBS, Options},
+    request_id::RequestId,
 };
 use crate::{engine::Token, text::Language};
 
@@ -23,9 +24,13 @@ const MAX_CHOICES_IN_ALL: usize = 2048;
 /// Each choice repeats its prompt's logprobs, so a small request could ask for gigabytes.
 const MAX_ECHOED_LOGPROBS: usize = 10_000_000;
 
-pub(super) async fn create(intake: web::Data<Intake>, payload: web::Payload) -> ApiResult<HttpResponse> {
-    let (responder, job) = intake.accept(payload, prepare).await?;
-    responder.respond(job).await
+pub(super) async fn create(
+    intake: web::Data<Intake>,
+    payload: web::Payload,
+    id: web::ReqData<RequestId>,
+) -> ApiResult<HttpResponse> {
+    let (responder, replies) = intake.start(payload, id.into_inner(), prepare).await?;
+    responder.respond(replies).await
 }
 
 fn prepare(mut fields: Fields, target: Target) -> ApiResult<(Responder<Completion>, Job)> {

@@ -9,6 +9,9 @@ use super::{
     access::LiveAccess,
     error::{ApiError, ApiResult, excerpt},
     fields::{Field, Fields},
+    job::{Job, Replies},
+    record::Record,
+    request_id::RequestId,
 };
 use crate::actors::{Directory, Health, ModelState, ServedModel};
 
@@ -30,10 +33,35 @@ impl Intake {
         payload: web::Payload,
         prepare: impl FnOnce(Fields, Target) -> ApiResult<T> + Send + 'static,
     ) -> ApiResult<T> {
+        let (fields, name) = self.read(payload).await?;
+        let target = self.find(&name).await?;
+        off_thread(move || prepare(fields, target)).await
+    }
+
+    /// As `accept`, for a request that generates. It submits the job, and records the outcome whatever that is.
+    pub async fn start<T: Send + 'static>(
+        &self,
+        payload: web::Payload,
+        id: RequestId,
+        prepare: impl FnOnce(Fields, Target) -> ApiResult<(T, Job)> + Send + 'static,
+    ) -> ApiResult<(T, Replies)> {
+        let mut record = Record::new(id);
+        let prepared = async {
+            let (fields, name) = self.read(payload).await?;
+            record.model = self.directory.find(&name).map(|entry| entry.name);
+            let target = self.find(&name).await?;
+            off_thread(move || prepare(fields, target)).await
+        };
+        let (responder, job) = prepared.await.inspect_err(|error| record.fail(error))?;
+        Ok((responder, job.submit(record)?))
+    }
+
+    /// The name of a request's model, and its other fields.
+    async fn read(&self, payload: web::Payload) -> ApiResult<(Fields, String)> {
         let body = self.read_body(payload).await?;
         let mut fields = off_thread(move || parse(&body)).await?;
-        let target = self.find(fields.optional("model", Field::string)?).await?;
-        off_thread(move || prepare(fields, target)).await
+        let name = fields.optional("model", Field::string)?.map_or_else(|| self.only_model(), Ok)?;
+        Ok((fields, name))
     }
 
     async fn read_body(&self, payload: web::Payload) -> ApiResult<web::Bytes> {
@@ -45,19 +73,19 @@ impl Intake {
         body.map_err(|error| ApiError::new(StatusCode::BAD_REQUEST, format!("cannot read the request: {error}")))
     }
 
-    async fn find(&self, name: Option<String>) -> ApiResult<Target> {
-        let name = name.map_or_else(|| self.only_model(), Ok)?;
-        let entry = self.directory.find_settled(&name).await;
+    async fn find(&self, name: &str) -> ApiResult<Target> {
+        let entry = self.directory.find_settled(name).await;
         let unavailable = |message: String| ApiError::new(StatusCode::SERVICE_UNAVAILABLE, message);
         if self.directory.health() == Health::Draining {
             return Err(unavailable("the server is shutting down".into()));
         }
-        let entry = entry.ok_or_else(|| unknown_model(&name))?;
+        let entry = entry.ok_or_else(|| unknown_model(name))?;
         match entry.state {
             ModelState::Ready(model) => Ok(Target { name: entry.name, model }),
             ModelState::Failed(cause) => Err(unavailable(format!("the model {:?} failed: {cause}", entry.name))),
-            ModelState::Loading | ModelState::Unloaded => {
-                Err(unavailable(format!("the model {:?} has not loaded", entry.name)))
+            ModelState::Loading => Err(unavailable(format!("the model {:?} has not loaded", entry.name))),
+            ModelState::Unloaded => {
+                Err(unavailable(format!("the model {:?} is unloaded; `pacectl load` brings it back", entry.name)))
             }
         }
     }

@@ -8,6 +8,7 @@ use super::{
     choice::{Choice, Delta, Echo},
     error::{ApiError, ApiResult},
     options::Options,
+    record::{Outcome, Record},
 };
 use crate::{
     actors::{Generation, ServedModel},
@@ -67,11 +68,11 @@ impl Job {
         Ok(Self { model, requests, progress })
     }
 
-    pub fn submit(self) -> ApiResult<Replies> {
+    pub fn submit(self, mut record: Record) -> ApiResult<Replies> {
         let generation = self.model.submit(self.requests).map_err(|refusal| {
             ApiError::new(StatusCode::TOO_MANY_REQUESTS, refusal.to_string()).with_code("queue_full")
-        })?;
-        Ok(Replies { generation, progress: self.progress })
+        });
+        Ok(Replies { generation: generation.inspect_err(|error| record.fail(error))?, progress: self.progress, record })
     }
 }
 
@@ -79,14 +80,16 @@ impl Job {
 pub(super) struct Replies {
     generation: Generation,
     progress: Progress,
+    record: Record,
 }
 
 impl Replies {
     /// The next delta of any choice, or `None` once all have finished. Safe to cancel.
     pub async fn next(&mut self) -> ApiResult<Option<Delta>> {
         while self.progress.ready.is_empty() && self.progress.unfinished > 0 {
-            let event = self.generation.next().await.ok_or_else(|| ApiError::internal("the model stopped early"))?;
-            self.progress.apply(event, &self.generation)?;
+            let event = self.generation.next().await.ok_or_else(|| ApiError::internal("the model stopped early"));
+            let applied = event.and_then(|event| self.progress.apply(event, &self.generation, &mut self.record));
+            applied.inspect_err(|error| self.record.fail(error))?;
         }
         Ok(self.progress.ready.pop_front())
     }
@@ -105,6 +108,18 @@ impl Replies {
     }
 }
 
+impl Drop for Replies {
+    fn drop(&mut self) {
+        let Self { generation, progress, record } = self;
+        if progress.unfinished == 0 {
+            record.outcome = Outcome::Finished;
+        }
+        record.queue_time = generation.queue_time();
+        record.usage = progress.usage;
+        record.reply_len = progress.usage.completion_tokens / progress.choices.len();
+    }
+}
+
 struct Progress {
     language: Arc<Language>,
     choices_per_prompt: usize,
@@ -117,10 +132,16 @@ struct Progress {
 }
 
 impl Progress {
-    fn apply(&mut self, (prompt, event): (usize, Event), generation: &Generation) -> ApiResult<()> {
+    fn apply(
+        &mut self,
+        (prompt, event): (usize, Event),
+        generation: &Generation,
+        record: &mut Record,
+    ) -> ApiResult<()> {
         let first = prompt * self.choices_per_prompt;
         match event {
             Event::Prompt { cached_tokens, logprobs } => {
+                record.prompt_read();
                 self.usage.cached_tokens += cached_tokens;
                 let echo = self.echoes[prompt].take().map(|echo| echo.into_delta(logprobs, &self.language));
                 for index in first..first + self.choices_per_prompt {

@@ -10,14 +10,18 @@ mod error;
 mod fields;
 mod intake;
 mod job;
+mod metrics;
 mod models;
 mod openai;
 mod options;
+mod record;
+mod request_id;
 mod server;
 mod sse;
 mod tokenize;
 
 pub use self::{
     access::{LiveAccess, read_keys},
+    metrics::install_metrics,
     server::serve,
 };

@@ -28,13 +28,17 @@ pub(super) async fn health(directory: web::Data<Directory>) -> ApiResult<HttpRes
     Err(ApiError::new(StatusCode::SERVICE_UNAVAILABLE, message).with_code(code))
 }
 
+pub(super) fn state_name(state: &ModelState) -> &'static str {
+    match state {
+        ModelState::Unloaded => "unloaded",
+        ModelState::Loading => "loading",
+        ModelState::Ready(_) => "ready",
+        ModelState::Failed(_) => "failed",
+    }
+}
+
 fn describe(entry: &Entry) -> Value {
-    let (state, context) = match &entry.state {
-        ModelState::Unloaded => ("unloaded", None),
-        ModelState::Loading => ("loading", None),
-        ModelState::Ready(model) => ("ready", Some(model.context)),
-        ModelState::Failed(_) => ("failed", None),
-    };
+    let context = if let ModelState::Ready(model) = &entry.state { Some(model.context) } else { None };
     json!({
         "id": entry.name,
         "object": "model",
@@ -42,7 +46,7 @@ fn describe(entry: &Entry) -> Value {
         "created": 0,
         "owned_by": "paced",
         "aliases": entry.aliases,
-        "state": state,
+        "state": state_name(&entry.state),
         "max_model_len": context,
     })
 }

@@ -13,7 +13,7 @@ use super::{
         Unread::{self, Ignored, Only},
     },
     intake::{Target, off_thread},
-    job::{Job, Replies, Usage},
+    job::{Replies, Usage},
     sse::{self, EventSource},
 };
 use crate::text::Language;
@@ -107,8 +107,7 @@ impl<D: Dialect> Responder<D> {
         })
     }
 
-    pub async fn respond(self, job: Job) -> ApiResult<HttpResponse> {
-        let mut replies = job.submit()?;
+    pub async fn respond(self, mut replies: Replies) -> ApiResult<HttpResponse> {
         if self.stream {
             return Ok(sse::respond(Chunks { responder: self, replies, started: HashSet::new() }));
         }

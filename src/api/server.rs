@@ -16,7 +16,7 @@ use super::{
     chat, completions,
     error::ApiError,
     intake::Intake,
-    models, tokenize,
+    metrics, models, request_id, tokenize,
 };
 use crate::actors::Directory;
 
@@ -39,6 +39,8 @@ pub fn serve(listener: TcpListener, directory: Directory, access: LiveAccess) ->
             .app_data(intake.clone())
             .app_data(directory.clone())
             .wrap(from_fn(access::guard))
+            .wrap(from_fn(metrics::count_errors))
+            .wrap(from_fn(request_id::assign))
             .configure(routes)
             .default_service(web::to(not_found))
     };
@@ -58,6 +60,7 @@ fn routes(app: &mut web::ServiceConfig) {
         .service(only(Method::POST, "/v1/completions", web::to(completions::create)))
         .service(only(Method::POST, "/tokenize", web::to(tokenize::tokenize)))
         .service(only(Method::POST, "/detokenize", web::to(tokenize::detokenize)))
+        .service(only(Method::GET, "/metrics", web::to(metrics::scrape)))
         .service(only(Method::GET, "/v1/models", web::to(models::list)))
         .service(only(Method::GET, "/v1/models/{name:.+}", web::to(models::retrieve)));
     for path in HEALTH_PATHS {

@@ -53,6 +53,7 @@ async fn serve(config: &Config, inherited: Option<TcpListener>, on_failure: OnFa
     let control = ControlSocket::bind(&config.server.control_socket)?;
 
     let access = api::LiveAccess::new(&config.server, listen)?;
+    api::install_metrics();
     let (supervisor, directory) = Supervisor::launch(config)?;
     let http = api::serve(listener, directory.clone(), access)?;
     let (http_handle, mut http) = (http.handle(), actix::spawn(http));
