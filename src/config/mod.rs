@@ -1,31 +1,45 @@
 //! `paced.toml`: its keys, its defaults and its errors.
 
+mod file;
+mod import;
 mod model;
+mod problem;
 mod sampling;
+mod schema;
 mod server;
 mod socket;
 mod source;
 mod table;
 #[cfg(test)]
 mod tests;
+mod text;
 mod values;
 
-use std::{fs, net::SocketAddr, path::Path};
+use std::{net::SocketAddr, path::Path};
 
-use anyhow::{Context as _, Result, anyhow};
+use anyhow::Result;
 
+pub use file::read_text;
+pub use import::Imported;
 pub use model::{Context, ModelConfig};
 pub use sampling::SamplingDefaults;
+pub use schema::SCHEMA;
 pub use server::{DEFAULT_LISTEN, ServerConfig};
 pub use socket::{default_socket, find_socket, is_squatted};
 pub(crate) use source::has_extension;
 pub use source::{HubSource, Selection, Source};
 pub use values::{KvType, LoadPolicy, Memory, Quantize, parse_address};
 
-use table::{Problem, Table};
+use problem::Problem;
+use table::Table;
 
 /// What `paced` reads when it is given no file.
 pub const DEFAULT_PATH: &str = "/etc/paced/paced.toml";
+
+/// `DEFAULT_PATH`, unless nothing is there. A link that leads nowhere is a config that is broken, not absent.
+pub fn default_file() -> Option<&'static Path> {
+    Some(Path::new(DEFAULT_PATH)).filter(|path| path.symlink_metadata().is_ok())
+}
 
 /// A checked config. Defaults are filled in, and relative paths have been joined to the file's folder.
 #[derive(Clone, Debug, PartialEq)]
@@ -37,14 +51,12 @@ pub struct Config {
 
 impl Config {
     pub fn load(path: &Path) -> Result<Self> {
-        let text = fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))?;
-        Self::parse(&text, path)
+        Self::parse(&read_text(path)?, path)
     }
 
     /// `path` is named in errors, and relative paths start at its folder.
     pub fn parse(text: &str, path: &Path) -> Result<Self> {
-        let text = text.trim_start_matches('\u{feff}');
-        Self::read(text, path.parent().unwrap_or(path)).map_err(|problem| anyhow!(problem.render(text, path)))
+        Self::read(text, path.parent().unwrap_or(path)).map_err(|problem| problem.locate(text, path))
     }
 
     pub fn built_in() -> Self {
@@ -59,9 +71,10 @@ impl Config {
     }
 
     fn read(text: &str, folder: &Path) -> Result<Self, Problem> {
-        let mut file = Table::parse(text, folder)?;
-        let (server, defaults, models) = (file.table("server")?, file.table("defaults")?, file.table("models")?);
-        file.refuse_unknown_keys()?;
-        Ok(Self { server: ServerConfig::read(server)?, models: model::read_all(&models, defaults)? })
+        let file = Table::parse(text, folder)?;
+        let [server, defaults, models] = ["server", "defaults", "models"].map(|key| file.table(key));
+        model::refuse_own_keys(&defaults)?;
+        file.conform_to(&SCHEMA)?;
+        Ok(Self { server: ServerConfig::read(&server)?, models: model::read_all(&models, &defaults)? })
     }
 }

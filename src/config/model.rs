@@ -2,11 +2,58 @@
 
 use std::{collections::HashMap, path::PathBuf, time::Duration};
 
+use bytesize::ByteSize;
+use schemars::JsonSchema;
+use serde::Deserialize;
+
 use super::{
-    SamplingDefaults, Source,
-    table::{Problem, Table},
-    values::{KvType, LoadPolicy, Quantize, at_least_one, parse_duration, parse_size},
+    KvType, LoadPolicy, Quantize, SamplingDefaults, Source,
+    problem::Problem,
+    schema::{applies_live, reloads_model},
+    table::Table,
+    text::{FromText, Text},
 };
+
+/// The keys that `[defaults]` cannot hold.
+pub(super) const OWN_KEYS: [&str; 2] = ["source", "aliases"];
+
+#[derive(Deserialize, JsonSchema)]
+#[schemars(deny_unknown_fields, extend("required" = ["source"]))]
+pub(super) struct ModelKeys {
+    /// A GGUF file, a safetensors folder, "hf:OWNER/REPO", "hf:OWNER/REPO/FILE.gguf" or "hf:OWNER/REPO:Q4_K_M".
+    #[schemars(transform = reloads_model)]
+    source: Option<Text<Source>>,
+    /// Other names for the model.
+    #[schemars(transform = applies_live, extend("default" = []))]
+    aliases: Option<Vec<String>>,
+    /// What safetensors weights are converted to as they load. By default, they are served as stored.
+    #[schemars(transform = reloads_model)]
+    quantize: Option<Text<Quantize>>,
+    /// The longest prompt plus reply, in tokens. By default, the model's own.
+    #[schemars(transform = reloads_model, range(min = 1))]
+    context: Option<usize>,
+    /// Whether the model loads at once, or when a request names it.
+    #[schemars(transform = applies_live, extend("default" = "startup"))]
+    load: Option<Text<LoadPolicy>>,
+    /// Unloads the model after this long without a request, such as "10m".
+    #[schemars(transform = applies_live, extend("default" = "never"))]
+    idle_unload: Option<Text<IdleLimit>>,
+    /// A cap on the model's KV cache, such as "4GiB". By default, whatever `memory` has free.
+    #[schemars(transform = reloads_model)]
+    kv_memory: Option<Text<ByteSize>>,
+    /// How the KV cache stores its values. "q8" takes about half the memory.
+    #[schemars(transform = reloads_model, extend("default" = "f16"))]
+    kv_type: Option<Text<KvType>>,
+    /// How many requests may wait. Past it, clients get 429.
+    #[schemars(transform = applies_live, range(min = 1), extend("default" = 256))]
+    max_queue: Option<usize>,
+    /// A Jinja file that replaces the model's own chat template.
+    #[schemars(transform = reloads_model)]
+    chat_template: Option<Text<PathBuf>>,
+    /// Sampling values for requests that give none.
+    #[schemars(transform = applies_live)]
+    sampling: Option<SamplingDefaults>,
+}
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct ModelConfig {
@@ -17,11 +64,11 @@ pub struct ModelConfig {
     pub quantize: Option<Quantize>,
     /// `None` takes the model's own.
     pub context: Option<Context>,
+    pub load: LoadPolicy,
+    pub idle_unload: Option<Duration>,
     pub kv_memory: Option<u64>,
     pub kv_type: KvType,
     pub max_queue: usize,
-    pub load: LoadPolicy,
-    pub idle_unload: Option<Duration>,
     pub chat_template: Option<PathBuf>,
     pub sampling: SamplingDefaults,
 }
@@ -43,11 +90,11 @@ impl ModelConfig {
             aliases: Vec::new(),
             quantize: None,
             context: None,
+            load: LoadPolicy::default(),
+            idle_unload: None,
             kv_memory: None,
             kv_type: KvType::default(),
             max_queue: 256,
-            load: LoadPolicy::default(),
-            idle_unload: None,
             chat_template: None,
             sampling: SamplingDefaults::default(),
         }
@@ -63,33 +110,31 @@ impl ModelConfig {
         Self { aliases, max_queue, load, idle_unload, sampling, ..self.clone() } == *other
     }
 
-    /// Reads the keys that `[defaults]` can hold too.
-    fn overlay(self, table: &mut Table, context: fn(usize) -> Context) -> Result<Self, Problem> {
-        Ok(Self {
-            quantize: table.parsed("quantize", str::parse)?.or(self.quantize),
-            context: table.checked("context", at_least_one)?.map(context).or(self.context),
-            kv_memory: table.parsed("kv_memory", parse_size)?.or(self.kv_memory),
-            kv_type: table.parsed("kv_type", str::parse)?.unwrap_or(self.kv_type),
-            max_queue: table.checked("max_queue", at_least_one)?.unwrap_or(self.max_queue),
-            load: table.parsed("load", str::parse)?.unwrap_or(self.load),
-            idle_unload: table.parsed("idle_unload", parse_duration)?.or(self.idle_unload),
-            chat_template: table.path("chat_template")?.or(self.chat_template),
-            sampling: self.sampling.overlay(table.table("sampling")?)?,
+    /// Sets the keys that `[defaults]` can hold too.
+    fn overlay(self, keys: ModelKeys, table: &Table, context: fn(usize) -> Context) -> Self {
+        Self {
+            quantize: keys.quantize.map(|Text(format)| format).or(self.quantize),
+            context: keys.context.map(context).or(self.context),
+            load: keys.load.map_or(self.load, |Text(policy)| policy),
+            idle_unload: keys.idle_unload.map_or(self.idle_unload, |Text(IdleLimit(limit))| limit),
+            kv_memory: keys.kv_memory.map(|Text(size)| size.0).or(self.kv_memory),
+            kv_type: keys.kv_type.map_or(self.kv_type, |Text(kind)| kind),
+            max_queue: keys.max_queue.unwrap_or(self.max_queue),
+            chat_template: keys.chat_template.map(|Text(path)| table.resolve(&path)).or(self.chat_template),
+            sampling: keys.sampling.unwrap_or_default().or(&self.sampling),
             ..self
-        })
+        }
     }
 
-    fn read(name: String, table: &mut Table, defaults: &Self) -> Result<Self, Problem> {
-        let source = table.parsed("source", str::parse)?;
-        let aliases = table.value("aliases")?.unwrap_or_default();
-        let mut model = Self { name, aliases, ..defaults.clone() }.overlay(table, Context::Exactly)?;
-        table.refuse_unknown_keys()?;
-
-        model.source = match source {
-            Some(Source::Path(path)) => Source::Path(table.resolve(&path)),
-            Some(hub) => hub,
+    fn read(name: String, table: &Table, defaults: &Self) -> Result<Self, Problem> {
+        let mut keys: ModelKeys = table.read()?;
+        let source = match keys.source.take() {
+            Some(Text(Source::Path(path))) => Source::Path(table.resolve(&path)),
+            Some(Text(hub)) => hub,
             None => return Err(Problem::new(table.span(), "this model has no `source`").help(EXAMPLE)),
         };
+        let aliases = keys.aliases.take().unwrap_or_default();
+        let mut model = Self { name, source, aliases, ..defaults.clone() }.overlay(keys, table, Context::Exactly);
         if model.source.is_gguf() {
             if let Some(span) = table.span_of("quantize") {
                 let problem = Problem::new(span, "`quantize` is for safetensors, and this source is GGUF");
@@ -103,12 +148,12 @@ impl ModelConfig {
 
 const EXAMPLE: &str = "a model takes two lines:\n[models.smol]\nsource = \"hf:HuggingFaceTB/SmolLM2-360M-Instruct\"";
 
-pub(super) fn read_all(tables: &Table, defaults: Table) -> Result<Vec<ModelConfig>, Problem> {
-    let defaults = read_defaults(defaults)?;
+pub(super) fn read_all(tables: &Table, defaults: &Table) -> Result<Vec<ModelConfig>, Problem> {
+    let nameless = ModelConfig::new(String::new(), Source::Path(PathBuf::new()));
+    let defaults = nameless.overlay(defaults.read()?, defaults, Context::AtMost);
     let (mut models, mut owners) = (Vec::new(), HashMap::new());
-    for entry in tables.named_tables() {
-        let (name, mut table) = entry?;
-        let model = ModelConfig::read(name, &mut table, &defaults)?;
+    for (name, table) in tables.named_tables() {
+        let model = ModelConfig::read(name, &table, &defaults)?;
         claim_names(&model, &table, &mut owners)?;
         models.push(model);
     }
@@ -118,17 +163,13 @@ pub(super) fn read_all(tables: &Table, defaults: Table) -> Result<Vec<ModelConfi
     Ok(models)
 }
 
-/// The result is a pattern for models to start from, and has no name or source of its own.
-fn read_defaults(mut table: Table) -> Result<ModelConfig, Problem> {
-    for key in ["source", "aliases"] {
-        if let Some(span) = table.span_of(key) {
-            return Err(Problem::new(span, format!("`{key}` belongs to one model, and cannot be in [defaults]")));
+pub(super) fn refuse_own_keys(defaults: &Table) -> Result<(), Problem> {
+    match OWN_KEYS.into_iter().find_map(|key| Some((key, defaults.span_of(key)?))) {
+        Some((key, span)) => {
+            Err(Problem::new(span, format!("`{key}` belongs to one model, and cannot be in [defaults]")))
         }
+        None => Ok(()),
     }
-    let defaults =
-        ModelConfig::new(String::new(), Source::Path(PathBuf::new())).overlay(&mut table, Context::AtMost)?;
-    table.refuse_unknown_keys()?;
-    Ok(defaults)
 }
 
 /// `owners` maps each name and alias so far to its model.
@@ -144,4 +185,13 @@ fn claim_names(model: &ModelConfig, table: &Table, owners: &mut HashMap<String, 
         }
     }
     Ok(())
+}
+
+/// With "never", a model can opt out of the limit in `[defaults]`.
+struct IdleLimit(Option<Duration>);
+
+impl FromText for IdleLimit {
+    fn from_text(text: &str) -> anyhow::Result<Self> {
+        (!text.eq_ignore_ascii_case("never")).then(|| Duration::from_text(text)).transpose().map(Self)
+    }
 }

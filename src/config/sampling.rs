@@ -1,42 +1,45 @@
 //! A model's `sampling` table.
 
-use anyhow::{Context, Result, ensure};
-
-use super::table::{Problem, Table};
+use schemars::JsonSchema;
+use serde::Deserialize;
 
 /// Sampling values for requests that give none.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
+#[schemars(deny_unknown_fields)]
 pub struct SamplingDefaults {
+    /// Higher is more random, and 0 always takes the likeliest token.
+    #[schemars(range(min = 0, max = 2))]
     pub temperature: Option<f32>,
+    /// Keeps the likeliest tokens whose probabilities add up to this.
+    #[schemars(range(min = 0, max = 1))]
     pub top_p: Option<f32>,
+    /// Keeps this many of the likeliest tokens, and 0 keeps them all.
     pub top_k: Option<usize>,
+    /// Keeps tokens that have at least this share of the likeliest one's probability.
+    #[schemars(range(min = 0, max = 1))]
     pub min_p: Option<f32>,
+    /// Lowers the logit of each token that the reply already has.
+    #[schemars(range(min = -2, max = 2))]
     pub presence_penalty: Option<f32>,
+    /// Lowers the logit of a token for each time that the reply has it.
+    #[schemars(range(min = -2, max = 2))]
     pub frequency_penalty: Option<f32>,
+    /// Above 1, makes tokens that have appeared less likely.
+    #[schemars(range(min = 0.01, max = 100))]
     pub repetition_penalty: Option<f32>,
 }
 
 impl SamplingDefaults {
-    /// Sets the fields that `table` gives, and keeps the others.
-    pub(super) fn overlay(&self, mut table: Table) -> Result<Self, Problem> {
-        let count = |count: i64| usize::try_from(count).ok().context("it must be 0, which keeps every token, or more");
-        let merged = Self {
-            temperature: table.checked("temperature", between(0.0, 2.0))?.or(self.temperature),
-            top_p: table.checked("top_p", between(0.0, 1.0))?.or(self.top_p),
-            top_k: table.checked("top_k", count)?.or(self.top_k),
-            min_p: table.checked("min_p", between(0.0, 1.0))?.or(self.min_p),
-            presence_penalty: table.checked("presence_penalty", between(-2.0, 2.0))?.or(self.presence_penalty),
-            frequency_penalty: table.checked("frequency_penalty", between(-2.0, 2.0))?.or(self.frequency_penalty),
-            repetition_penalty: table.checked("repetition_penalty", between(0.01, 100.0))?.or(self.repetition_penalty),
-        };
-        table.refuse_unknown_keys()?;
-        Ok(merged)
-    }
-}
-
-fn between(least: f32, most: f32) -> impl FnOnce(f32) -> Result<f32> {
-    move |value| {
-        ensure!((least..=most).contains(&value), "{value} is not between {least} and {most}");
-        Ok(value)
+    /// Takes the fields that are unset from `other`.
+    pub(super) fn or(self, other: &Self) -> Self {
+        Self {
+            temperature: self.temperature.or(other.temperature),
+            top_p: self.top_p.or(other.top_p),
+            top_k: self.top_k.or(other.top_k),
+            min_p: self.min_p.or(other.min_p),
+            presence_penalty: self.presence_penalty.or(other.presence_penalty),
+            frequency_penalty: self.frequency_penalty.or(other.frequency_penalty),
+            repetition_penalty: self.repetition_penalty.or(other.repetition_penalty),
+        }
     }
 }

@@ -1,20 +1,55 @@
 //! The `[server]` table.
 
 use std::{
+    mem::replace,
     net::{IpAddr, Ipv4Addr, SocketAddr},
     path::PathBuf,
     time::Duration,
 };
 
 use anyhow::{Result, ensure};
+use bytesize::ByteSize;
+use schemars::JsonSchema;
+use serde::Deserialize;
 
 use super::{
-    default_socket,
-    table::{Problem, Table},
-    values::{Memory, parse_address, parse_duration, parse_size},
+    Memory, default_socket,
+    problem::Problem,
+    schema::{applies_live, needs_restart},
+    table::Table,
+    text::{FromText, Text},
 };
 
 pub const DEFAULT_LISTEN: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 8080);
+
+#[derive(Deserialize, JsonSchema)]
+#[schemars(deny_unknown_fields)]
+pub(super) struct ServerKeys {
+    /// Where to serve HTTP: an IP address or `localhost`, and a port.
+    #[schemars(transform = needs_restart, extend("default" = "127.0.0.1:8080"))]
+    listen: Option<Text<SocketAddr>>,
+    /// Where pacectl connects. By default, a place that paced and pacectl both find.
+    #[schemars(transform = needs_restart)]
+    control_socket: Option<Text<PathBuf>>,
+    /// A file with one API key on each line. Needed to listen beyond loopback.
+    #[schemars(transform = applies_live)]
+    api_keys_file: Option<Text<PathBuf>>,
+    /// Allows listening beyond loopback without keys.
+    #[schemars(transform = applies_live, extend("default" = false))]
+    allow_anonymous: Option<bool>,
+    /// For the weights and KV caches of all models: a size such as "24GiB", or a share of what the process may use.
+    #[schemars(transform = applies_live, extend("default" = "80%"))]
+    memory: Option<Text<Memory>>,
+    /// How long a stop waits for running requests.
+    #[schemars(transform = applies_live, extend("default" = "30s"))]
+    drain_timeout: Option<Text<Duration>>,
+    /// A larger body gets 413.
+    #[schemars(transform = applies_live, extend("default" = "32MiB"))]
+    max_request_size: Option<Text<ByteSize>>,
+    /// Web pages that may call the API, such as "https://chat.example.com", or "*".
+    #[schemars(transform = applies_live, extend("default" = []))]
+    cors_origins: Option<Vec<Text<Origin>>>,
+}
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct ServerConfig {
@@ -51,20 +86,31 @@ impl ServerConfig {
         !self.listen.ip().to_canonical().is_loopback() && self.api_keys_file.is_none() && !self.allow_anonymous
     }
 
-    pub(super) fn read(mut table: Table) -> Result<Self, Problem> {
-        let default = Self::default();
-        let parse_origins = |origins: Vec<String>| origins.iter().map(|origin| parse_origin(origin)).collect();
+    /// Sets the keys that only a restart can change back to their `running` values, and names those that differed.
+    pub fn keep_bound(&mut self, running: &Self) -> Vec<String> {
+        let moved = [
+            ("listen", replace(&mut self.listen, running.listen) != running.listen),
+            (
+                "control_socket",
+                replace(&mut self.control_socket, running.control_socket.clone()) != running.control_socket,
+            ),
+        ];
+        moved.into_iter().filter(|&(_, has_moved)| has_moved).map(|(key, _)| key.to_owned()).collect()
+    }
+
+    pub(super) fn read(table: &Table) -> Result<Self, Problem> {
+        let (keys, default) = (table.read::<ServerKeys>()?, Self::default());
+        let resolve = |Text(path): Text<PathBuf>| table.resolve(&path);
         let server = Self {
-            listen: table.parsed("listen", parse_address)?.unwrap_or(default.listen),
-            control_socket: table.path("control_socket")?.unwrap_or(default.control_socket),
-            api_keys_file: table.path("api_keys_file")?,
-            allow_anonymous: table.value("allow_anonymous")?.unwrap_or(default.allow_anonymous),
-            memory: table.parsed("memory", str::parse)?.unwrap_or(default.memory),
-            drain_timeout: table.parsed("drain_timeout", parse_duration)?.unwrap_or(default.drain_timeout),
-            max_request_size: table.parsed("max_request_size", parse_size)?.unwrap_or(default.max_request_size),
-            cors_origins: table.checked("cors_origins", parse_origins)?.unwrap_or(default.cors_origins),
+            listen: keys.listen.map_or(default.listen, |Text(address)| address),
+            control_socket: keys.control_socket.map_or(default.control_socket, resolve),
+            api_keys_file: keys.api_keys_file.map(resolve),
+            allow_anonymous: keys.allow_anonymous.unwrap_or(default.allow_anonymous),
+            memory: keys.memory.map_or(default.memory, |Text(memory)| memory),
+            drain_timeout: keys.drain_timeout.map_or(default.drain_timeout, |Text(duration)| duration),
+            max_request_size: keys.max_request_size.map_or(default.max_request_size, |Text(size)| size.0),
+            cors_origins: keys.cors_origins.into_iter().flatten().map(|Text(Origin(origin))| origin).collect(),
         };
-        table.refuse_unknown_keys()?;
         match table.span_of("listen").filter(|_| server.is_exposed()) {
             Some(span) => Err(Problem::new(span, "listening beyond loopback needs API keys")
                 .help("set `api_keys_file`, or `allow_anonymous = true` to serve anyone who can connect")),
@@ -73,10 +119,14 @@ impl ServerConfig {
     }
 }
 
-fn parse_origin(text: &str) -> Result<String> {
-    let origin = text.trim().trim_end_matches('/').to_ascii_lowercase();
-    let is_host = |host: &str| host.chars().all(|c| c.is_ascii_graphic() && !"/*".contains(c));
-    let is_origin = origin == "*" || origin.split_once("://").is_some_and(|(_, host)| is_host(host));
-    ensure!(is_origin, "{text:?} is neither \"*\" nor an origin, such as \"https://chat.example.com\"");
-    Ok(origin)
+struct Origin(String);
+
+impl FromText for Origin {
+    fn from_text(text: &str) -> Result<Self> {
+        let origin = text.trim_end_matches('/').to_ascii_lowercase();
+        let is_host = |host: &str| host.chars().all(|c| c.is_ascii_graphic() && !"/*".contains(c));
+        let is_origin = origin == "*" || origin.split_once("://").is_some_and(|(_, host)| is_host(host));
+        ensure!(is_origin, "{text:?} is neither \"*\" nor an origin, such as \"https://chat.example.com\"");
+        Ok(Self(origin))
+    }
 }

@@ -82,9 +82,17 @@ fn models_inherit_the_defaults_that_suit_them() {
 }
 
 #[test]
-fn a_bom_crlf_letter_case_and_stray_spaces_change_nothing() {
-    let saved = "\u{feff}[models.m]\r\nsource = \" m \"\r\nkv_type = \"Q8 \"\r\nkv_memory = \"4gib\"\r\n";
-    assert_eq!(parse(saved).unwrap(), parse(&format!("{MODEL}kv_type = 'q8'\nkv_memory = '4GiB'")).unwrap());
+fn a_model_can_opt_out_of_an_inherited_idle_limit() {
+    let text = "[defaults]\nload = 'on-demand'\nidle_unload = '10m'\n[models.n]\nsource = 'n'\nidle_unload = 'never'\n";
+    let models = parse(&format!("{text}{MODEL}")).unwrap().models;
+    assert_eq!([models[0].idle_unload, models[1].idle_unload], [None, Some(Duration::from_secs(600))]);
+    assert_eq!(models[0].load, LoadPolicy::OnDemand);
+}
+
+#[test]
+fn letter_case_and_stray_spaces_change_nothing() {
+    let typed = "[models.m]\nsource = \" m \"\nkv_type = \"Q8 \"\nkv_memory = \"4gib\"\n";
+    assert_eq!(parse(typed).unwrap(), parse(&format!("{MODEL}kv_type = 'q8'\nkv_memory = '4GiB'")).unwrap());
 }
 
 #[test]
@@ -106,7 +114,13 @@ fn each_mistake_gets_its_cause_and_line() {
     for (rest, line, cause) in [
         ("context = ", 3, "invalid TOML"),
         ("context = 0", 3, "invalid `context`: 0 is less than 1"),
-        ("context = '8k'", 3, "invalid `context`: invalid type: string"),
+        ("context = '8k'", 3, "invalid `context`: expected a whole number, found string"),
+        ("context = 99999999999999999999", 3, "invalid `context`"),
+        ("aliases = 'n'", 3, "expected a list in square brackets"),
+        ("aliases = ['n',\n7]", 4, "invalid `aliases`: expected a string in quotes, found integer"),
+        ("load = 'lazy'", 3, "invalid `load`: \"lazy\" is not one of startup, on-demand"),
+        ("sampling = { top_k = -1 }", 3, "invalid `top_k`: -1 is less than 0"),
+        ("[[defaults]]", 3, "expected a table, found array"),
         ("quantize = 'q5_k'", 3, "\"q5_k\" is not one of q8_0, q6_k, q4_k, q4_0"),
         ("kv_memory = 'lots'", 3, "is not a size"),
         ("sampling = { top_p = 90 }", 3, "90 is not between 0 and 1"),
@@ -124,7 +138,7 @@ fn each_mistake_gets_its_cause_and_line() {
         ("[server]\nlisten = '8080'", 4, "is not an address and port"),
         ("[server]\nmemory = '120%'", 4, "up to 100%"),
         ("[server]\ndrain_timeout = '30'", 4, "is not a duration"),
-        ("[server]\ncors_origins = ['example.com']", 4, "nor an origin"),
+        ("[server]\ncors_origins = ['example.com']", 4, "invalid `cors_origins`: \"example.com\" is neither"),
     ] {
         let message = parse(&format!("{MODEL}{rest}")).unwrap_err().to_string();
         assert!(message.contains(cause) && message.contains(&format!("/srv/paced.toml:{line}:")), "{message}");
