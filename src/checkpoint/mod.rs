@@ -15,7 +15,7 @@ use std::{
 use anyhow::{Context, Result};
 
 pub use gguf::Metadata;
-pub use hub::{fetch, pull};
+pub use hub::{fetch, find, pull};
 pub use tensor::Tensor;
 
 use crate::{config::has_extension, host::sandbox};

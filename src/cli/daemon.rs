@@ -4,7 +4,7 @@ use std::{
     future,
     mem::ManuallyDrop,
     net::{SocketAddr, TcpListener},
-    process,
+    path::Path,
     time::{Duration, Instant},
 };
 
@@ -16,12 +16,10 @@ use tokio::{
 };
 use tracing::{info, warn};
 
+use super::{desk::Desk, reload::Reloader};
 use crate::{
-    actors::{Directory, Drain, Health, ModelState, Supervisor},
-    api::{
-        self,
-        control::{Command, ControlSocket, Reply, Status},
-    },
+    actors::{Directory, Drain, ModelState, Supervisor},
+    api::{self, control::ControlSocket},
     config::Config,
     host::systemd,
     kernels::Isa,
@@ -39,14 +37,21 @@ pub enum OnFailure {
     Exit,
 }
 
-pub fn run(config: &Config, on_failure: OnFailure) -> Result<()> {
+/// `config` was read from `file`, if there is one.
+pub fn run(file: Option<&Path>, config: &Config, on_failure: OnFailure) -> Result<()> {
     let inherited = systemd::inherited_listener()?;
     // Dropping the runtime would wait for any download or load that is under way.
-    ManuallyDrop::new(actix::System::new()).block_on(serve(config, inherited, on_failure))
+    ManuallyDrop::new(actix::System::new()).block_on(serve(file, config, inherited, on_failure))
 }
 
-async fn serve(config: &Config, inherited: Option<TcpListener>, on_failure: OnFailure) -> Result<()> {
+async fn serve(
+    file: Option<&Path>,
+    config: &Config,
+    inherited: Option<TcpListener>,
+    on_failure: OnFailure,
+) -> Result<()> {
     let (started, isa, mut signals) = (Instant::now(), Isa::detect()?, StopSignals::listen()?);
+    let hangups = signal(SignalKind::hangup())?;
     let is_inherited = inherited.is_some();
     let listener = inherited.map_or_else(|| bind(config.server.listen), Ok)?;
     let listen = listener.local_addr()?;
@@ -55,22 +60,13 @@ async fn serve(config: &Config, inherited: Option<TcpListener>, on_failure: OnFa
     let access = api::LiveAccess::new(&config.server, listen)?;
     api::install_metrics();
     let (supervisor, directory) = Supervisor::launch(config)?;
+    let reloader = Reloader::start(file, config, supervisor.clone(), access.clone());
+    actix::spawn(reload_on(hangups, reloader.clone()));
     let http = api::serve(listener, directory.clone(), access)?;
     let (http_handle, mut http) = (http.handle(), actix::spawn(http));
     info!("listening on http://{listen}");
 
-    let listed = directory.clone();
-    let answer = move |Command::Status| {
-        Reply::Status(Status {
-            version: env!("CARGO_PKG_VERSION").to_owned(),
-            pid: process::id(),
-            uptime_seconds: started.elapsed().as_secs(),
-            listen,
-            instruction_set: isa.to_string(),
-            health: describe(listed.health()).to_owned(),
-            models: listed.entries().into_iter().map(Into::into).collect(),
-        })
-    };
+    let desk = Desk { started, listen, isa, directory: directory.clone(), supervisor: supervisor.clone(), reloader };
     let drain = async {
         let patience = humantime::format_duration(config.server.drain_timeout);
         info!("stopping: running requests have {patience} to finish, unless another signal comes");
@@ -97,7 +93,7 @@ async fn serve(config: &Config, inherited: Option<TcpListener>, on_failure: OnFa
     };
     select! {
         outcome = life => outcome,
-        never = control.serve(answer) => match never {},
+        never = control.serve(move |command| desk.answer(command)) => match never {},
     }
 }
 
@@ -106,11 +102,10 @@ fn bind(address: SocketAddr) -> Result<TcpListener> {
         .with_context(|| format!("cannot listen on {address} (`listen`, or --listen, chooses the address)"))
 }
 
-fn describe(health: Health) -> &'static str {
-    match health {
-        Health::Starting => "starting",
-        Health::Serving => "serving",
-        Health::Draining => "draining",
+async fn reload_on(mut hangups: Signal, reloader: Reloader) {
+    while hangups.recv().await.is_some() {
+        let reloader = reloader.clone();
+        actix::spawn(async move { reloader.reload().await });
     }
 }
 

@@ -1,13 +1,18 @@
 //! The two programs: `paced`, the daemon, and `pacectl`, which talks to it and does jobs that need none.
 
 mod bench;
+mod check;
 mod daemon;
+mod desk;
 mod journal;
 mod manuals;
 mod pacectl;
 mod paced;
+mod reload;
 mod status;
+mod table;
 mod terminal;
+mod watch;
 
 use std::process::ExitCode;
 

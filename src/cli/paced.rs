@@ -1,16 +1,13 @@
 //! `paced`'s command line.
 
-use std::{
-    net::SocketAddr,
-    path::{Path, PathBuf},
-};
+use std::{net::SocketAddr, path::PathBuf};
 
 use anyhow::{Result, ensure};
 use clap::Parser;
 use tracing::info;
 
 use super::daemon::{self, OnFailure};
-use crate::config::{Config, DEFAULT_LISTEN, DEFAULT_PATH, Source, parse_address};
+use crate::config::{Config, DEFAULT_LISTEN, DEFAULT_PATH, Source, default_file, parse_address};
 
 /// Serves language models over an OpenAI-compatible HTTP API.
 #[derive(Parser)]
@@ -51,18 +48,17 @@ struct SourceOptions {
 impl Arguments {
     pub fn run(self) -> Result<()> {
         if let Some(source) = self.source {
-            return daemon::run(&self.options.config(source)?, OnFailure::Exit);
+            return daemon::run(None, &self.options.config(source)?, OnFailure::Exit);
         }
-        // A link that leads nowhere is a config that is broken, not absent.
-        let default = Some(Path::new(DEFAULT_PATH)).filter(|path| path.symlink_metadata().is_ok());
-        let config = match self.config.as_deref().or(default) {
+        let file = self.config.as_deref().or(default_file());
+        let config = match file {
             Some(path) => Config::load(path)?,
             None => {
                 info!("there is no {DEFAULT_PATH}, so the built-in config applies");
                 Config::built_in()
             }
         };
-        daemon::run(&config, OnFailure::KeepServing)
+        daemon::run(file, &config, OnFailure::KeepServing)
     }
 }
 

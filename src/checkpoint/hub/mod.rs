@@ -33,6 +33,14 @@ pub fn pull(source: &Source) -> Result<PathBuf> {
     locate(source, Hub::pull)
 }
 
+/// As `fetch`, but `None` where that would download.
+pub fn find(source: &Source) -> Result<Option<PathBuf>> {
+    match source {
+        Source::Path(path) => Ok(Some(path.clone())),
+        Source::Hub(source) => Ok(Hub(Environment::of_process()?).cached(source)),
+    }
+}
+
 fn locate(source: &Source, get: fn(&Hub, &HubSource) -> Result<PathBuf>) -> Result<PathBuf> {
     match source {
         Source::Path(path) => Ok(path.clone()),

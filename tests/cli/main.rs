@@ -1,26 +1,34 @@
 //! `paced` and `pacectl`, run as an operator runs them.
 
+mod check;
+mod control;
+mod files;
+mod reload;
+mod saves;
+#[path = "../support/mod.rs"]
 mod support;
 
 use std::{
     fs::{self, File},
-    io::{BufRead, BufReader, Read, Write},
+    io::{Read, Write},
     net::TcpListener,
-    os::unix::{
-        fs::{PermissionsExt, symlink},
-        net::UnixStream,
-    },
+    os::unix::fs::symlink,
     path::PathBuf,
     process::{Child, Command, Output, Stdio},
 };
 
 use rustix::process::{Pid, Signal, kill_process};
-use serde_json::Value;
-use support::{Daemon, SOURCE, smol, wait_for};
+use serde_json::{Value, json};
+use support::{Daemon, SOURCE, smol, tiny, wait_for};
 use tempfile::TempDir;
 
 const SERVER: &str = "[server]\nlisten = '127.0.0.1:0'\ncontrol_socket = 'run/control.sock'\n";
 const ONE_SOURCE: [&str; 4] = ["--listen", "127.0.0.1:0", "--socket", "run/control.sock"];
+
+/// The config of `Site::with_tiny_model`.
+fn config(keys: &str) -> String {
+    format!("{SERVER}[models.m]\nsource = 'tiny'\n{keys}\n")
+}
 
 /// A folder to run the programs in. Its `paced.toml` names a model that is absent.
 struct Site(TempDir);
@@ -35,14 +43,26 @@ impl Site {
         site
     }
 
+    fn path(&self, name: &str) -> PathBuf {
+        self.0.path().join(name)
+    }
+
+    /// The model in the folder `tiny`, under the name `m`, with more `keys`.
+    fn with_tiny_model(keys: &str) -> Self {
+        let site = Self::new();
+        tiny::write(&site.path("tiny"), 1, 2);
+        site.write("paced.toml", config(keys));
+        site
+    }
+
     fn write(&self, name: &str, content: impl AsRef<[u8]>) {
-        let path = self.0.path().join(name);
+        let path = self.path(name);
         fs::create_dir_all(path.parent().unwrap()).unwrap();
         fs::write(path, content).unwrap();
     }
 
     fn socket(&self) -> PathBuf {
-        self.0.path().join("run/control.sock")
+        self.path("run/control.sock")
     }
 
     fn command(&self, program: &str, arguments: &[&str]) -> Command {
@@ -60,16 +80,46 @@ impl Site {
     }
 
     fn start(&self) -> Running {
-        let daemon = Running::start(&mut self.paced(&["--config", "paced.toml"]));
+        self.start_with(self.paced(&["--config", "paced.toml"]))
+    }
+
+    fn start_with(&self, mut command: Command) -> Running {
+        let daemon = Running(command.stderr(File::create(self.path("log")).unwrap()).spawn().unwrap());
         self.status_when("serving");
         daemon
     }
 
+    fn log(&self) -> String {
+        fs::read_to_string(self.path("log")).unwrap()
+    }
+
     fn status_when(&self, health: &str) -> Value {
-        wait_for(&format!("the daemon to be {health}"), || {
+        self.status_once(&format!("the daemon to be {health}"), |status| status["health"] == health)
+    }
+
+    fn status_once(&self, what: &str, holds: impl Fn(&Value) -> bool) -> Value {
+        wait_for(what, || {
             let output = self.pacectl(&["status", "--json"]).output().unwrap();
-            serde_json::from_slice(&output.stdout).ok().filter(|status: &Value| status["health"] == health)
+            serde_json::from_slice(&output.stdout).ok().filter(&holds)
         })
+    }
+
+    /// Waits for the outcome of that reload, and fails if there have been more.
+    #[track_caller]
+    fn status_after_reload(&self, number: u64) -> Value {
+        let has_ended = |reload: &Value| reload["count"].as_u64() >= Some(number) && !reload["last"].is_null();
+        let status = self.status_once(&format!("reload {number}"), |status| has_ended(&status["reload"]));
+        assert_eq!(status["reload"]["count"], number, "{}", self.log());
+        status
+    }
+
+    /// The HTTP status of a request to `model` for one token.
+    fn complete(&self, model: &str, key: &str) -> u16 {
+        let url =
+            format!("http://{}/v1/completions", self.status_once("a status", |_| true)["listen"].as_str().unwrap());
+        let request = ureq::post(url).config().http_status_as_error(false).build().header("x-api-key", key);
+        let body = json!({ "model": model, "prompt": "a", "max_tokens": 1 }).to_string();
+        request.content_type("application/json").send(body).unwrap().status().as_u16()
     }
 }
 
@@ -78,8 +128,12 @@ impl Running {
         Self(command.stderr(Stdio::null()).spawn().unwrap())
     }
 
-    fn stop(mut self, signal: Signal) -> Option<i32> {
+    fn signal(&self, signal: Signal) {
         kill_process(Pid::from_child(&self.0), signal).unwrap();
+    }
+
+    fn stop(mut self, signal: Signal) -> Option<i32> {
+        self.signal(signal);
         self.0.wait().unwrap().code()
     }
 }
@@ -99,9 +153,13 @@ fn assert_fails(mut command: Command, parts: &[&str]) {
     assert!(status.code() == Some(1) && parts.iter().all(|part| error.contains(part)), "{status}: {stderr}");
 }
 
-#[test]
-fn status_without_a_daemon_says_how_to_start_one() {
-    assert_fails(Site::new().pacectl(&["status"]), &["paced is not running", "run/control.sock", "Start it with"]);
+/// Gives what it printed.
+#[track_caller]
+fn assert_succeeds(mut command: Command, parts: &[&str]) -> String {
+    let Output { status, stdout, stderr } = command.output().unwrap();
+    let [stdout, stderr] = [stdout, stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+    assert!(status.success() && parts.iter().all(|part| stdout.contains(part)), "{status}: {stdout}{stderr}");
+    stdout
 }
 
 #[test]
@@ -141,51 +199,6 @@ fn a_model_of_an_unsupported_type_fails_beside_one_that_serves() {
     assert_eq!([&models[0]["state"], &models[0]["formats"], &models[1]["state"]], ["ready", "BF16", "failed"]);
     assert_eq!(models[0]["context"], 8192);
     assert!(models[1]["error"].as_str().unwrap().contains("model.safetensors has type I16, which is not supported"));
-}
-
-#[test]
-fn the_socket_is_private_and_goes_when_the_daemon_does() {
-    let site = Site::new();
-    for signal in [Signal::TERM, Signal::INT] {
-        let daemon = site.start();
-        assert_eq!(fs::metadata(site.socket()).unwrap().permissions().mode() & 0o777, 0o600);
-        assert_eq!(daemon.stop(signal), Some(0));
-        assert!(!site.socket().exists());
-    }
-}
-
-#[test]
-fn a_silent_or_confused_client_holds_up_no_other() {
-    let site = Site::new();
-    let _daemon = site.start();
-    let [_silent, mut confused] = [(); 2].map(|()| UnixStream::connect(site.socket()).unwrap());
-    confused.write_all(b"{\"command\": \"dance\"}\n").unwrap();
-    let reply = BufReader::new(confused).lines().next().unwrap().unwrap();
-    assert!(reply.starts_with(r#"{"error":"bad command: unknown variant `dance`"#), "{reply}");
-}
-
-#[test]
-fn a_second_daemon_leaves_the_first_alone() {
-    let site = Site::new();
-    let first = site.start();
-    assert_fails(site.paced(&["--config", "paced.toml"]), &["run/control.sock", "another paced is running"]);
-    let status = site.status_when("serving");
-    let listen = status["listen"].as_str().unwrap();
-    assert_fails(site.paced(&["m.gguf", "--listen", listen, "--socket", "other.sock"]), &[listen, "in use"]);
-    assert_eq!(site.status_when("serving")["pid"], first.0.id());
-}
-
-#[test]
-fn a_dead_daemons_socket_is_replaced_but_a_file_is_not() {
-    let site = Site::new();
-    site.start().stop(Signal::KILL);
-    assert!(site.socket().exists());
-    assert_fails(site.pacectl(&["status"]), &["paced is not running"]);
-    site.start().stop(Signal::TERM);
-
-    site.write("run/control.sock", "precious");
-    assert_fails(site.paced(&["--config", "paced.toml"]), &["not a socket"]);
-    assert_eq!(fs::read_to_string(site.socket()).unwrap(), "precious");
 }
 
 #[test]
