@@ -2,6 +2,7 @@
 
 mod identity;
 mod loading;
+mod supervision;
 #[path = "../support/mod.rs"]
 mod support;
 mod tiny;
