@@ -43,7 +43,8 @@ impl Tensor {
         earlier.map_or(Ok(()), |earlier| bail!("it repeats {}", earlier.title()))
     }
 
-    fn title(&self) -> String {
+    /// Names it and its file.
+    pub fn title(&self) -> String {
         format!("tensor {:?} in {}", self.name, self.file.path.display())
     }
 }

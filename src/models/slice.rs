@@ -25,6 +25,7 @@ pub fn read_vector(checkpoint: &Checkpoint, name: &str, len: usize) -> Result<Ve
     let (mut bytes, mut values) = (vec![0; format.bytes(len)], vec![0.0; len]);
     tensor.read_at(0, &mut bytes)?;
     format.widen(&bytes, &mut values).with_context(|| format!("cannot read the tensor {name}"))?;
+    ensure!(values.iter().all(|value| value.is_finite()), "the tensor {name} is damaged: not all of it is finite");
     Ok(values)
 }
 
@@ -52,6 +53,10 @@ impl Slice {
 }
 
 impl StoredRows for Slice {
+    fn title(&self) -> String {
+        self.tensor.title()
+    }
+
     fn format(&self) -> Format {
         self.stored
     }

@@ -11,10 +11,11 @@ pub trait Block {
     fn decode(stored: &[u8]) -> Self;
     fn nearest(values: &[f32]) -> Self;
     fn dequantize(&self, values: &mut [f32]);
+    fn is_finite(&self) -> bool;
 }
 
 macro_rules! quantized_blocks {
-    ($($block:ty: $decode:ident),+) => {$(
+    ($($block:ty: $decode:ident, $($scale:ident)+);+) => {$(
         impl Block for $block {
             #[inline(always)]
             fn decode(stored: &[u8]) -> Self {
@@ -28,29 +29,41 @@ macro_rules! quantized_blocks {
             fn dequantize(&self, values: &mut [f32]) {
                 values.copy_from_slice(&self.values());
             }
+
+            #[inline(always)]
+            fn is_finite(&self) -> bool {
+                $(self.$scale.is_finite())&&+
+            }
         }
     )+};
 }
 
-quantized_blocks!(
-    FlatBlock<4>: from_q4_0, FlatBlock<5>: from_q5_0, FlatBlock<8>: from_q8_0,
-    MinsBlock: from_q4_k, SignedBlock: from_q6_k
-);
+quantized_blocks! {
+    FlatBlock<4>: from_q4_0, scale;
+    FlatBlock<5>: from_q5_0, scale;
+    FlatBlock<8>: from_q8_0, scale;
+    MinsBlock: from_q4_k, scale min_scale;
+    SignedBlock: from_q6_k, scale
+}
 
 pub trait StoredFloat: Pod + Into<f32> {
     const NEAREST: fn(f32) -> Self;
+    const IS_FINITE: fn(Self) -> bool;
 }
 
 impl StoredFloat for f32 {
     const NEAREST: fn(f32) -> Self = |value| value;
+    const IS_FINITE: fn(Self) -> bool = Self::is_finite;
 }
 
 impl StoredFloat for f16 {
     const NEAREST: fn(f32) -> Self = Self::from_f32;
+    const IS_FINITE: fn(Self) -> bool = Self::is_finite;
 }
 
 impl StoredFloat for bf16 {
     const NEAREST: fn(f32) -> Self = Self::from_f32;
+    const IS_FINITE: fn(Self) -> bool = Self::is_finite;
 }
 
 impl<F: StoredFloat> Block for [F; 32] {
@@ -67,5 +80,10 @@ impl<F: StoredFloat> Block for [F; 32] {
 
     fn dequantize(&self, values: &mut [f32]) {
         values.iter_mut().zip(self).for_each(|(value, &weight)| *value = weight.into());
+    }
+
+    #[inline(always)]
+    fn is_finite(&self) -> bool {
+        self.iter().fold(true, |all, &weight| all & F::IS_FINITE(weight))
     }
 }

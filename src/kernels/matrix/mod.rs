@@ -16,7 +16,7 @@ pub(super) mod tests;
 
 use std::ops::Range;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use rayon::prelude::*;
 
 pub(super) use self::inputs::{Activations, Forms, LONGEST_BLOCK, quantize};
@@ -66,6 +66,8 @@ fn panels_in_strip<P: Panel>(columns: usize) -> usize {
 
 /// A matrix's rows as a file stores them.
 pub trait StoredRows: Sync {
+    /// Names it in errors.
+    fn title(&self) -> String;
     fn format(&self) -> Format;
     fn read(&self, rows: Range<usize>, into: &mut [u8]) -> Result<()>;
 }
@@ -161,20 +163,25 @@ fn pack<P: PackedPanel>(isa: Isa, shape: MatrixShape, stored: &dyn StoredRows, p
         let rows = index * LANES..shape.rows.min((index + 1) * LANES);
         let bytes = &mut bytes[..rows.len() * row_bytes];
         stored.read(rows, bytes)?;
+        let mut is_finite = true;
         for (row, bytes) in bytes.chunks(row_bytes).enumerate() {
             if from == shape.format {
                 with_simd!(isa, |_simd| {
-                    for (panel, block) in strip.iter_mut().zip(bytes.chunks(from.bytes(depth))) {
-                        panel.set_row(row, &Block::decode(block));
+                    for (panel, stored) in strip.iter_mut().zip(bytes.chunks(from.bytes(depth))) {
+                        let block = P::Block::decode(stored);
+                        is_finite &= block.is_finite();
+                        panel.set_row(row, &block);
                     }
                 });
             } else {
                 from.widen(bytes, values)?;
-                for (panel, values) in strip.iter_mut().zip(values.chunks(depth)) {
+                is_finite &= values.iter().fold(true, |all, value| all & value.is_finite());
+                for (panel, values) in strip.iter_mut().zip(values.chunks(depth)).filter(|_| is_finite) {
                     panel.set_row(row, &Block::nearest(values));
                 }
             }
         }
+        ensure!(is_finite, "{} is damaged: it holds weights that are not finite", stored.title());
         Ok(())
     })
 }

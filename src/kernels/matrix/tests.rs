@@ -11,6 +11,10 @@ pub struct Stored {
 }
 
 impl StoredRows for Stored {
+    fn title(&self) -> String {
+        "a test's matrix".to_owned()
+    }
+
     fn format(&self) -> Format {
         self.shape.format
     }
@@ -112,6 +116,17 @@ fn repacking_changes_no_weight() {
             matrix.read_row(index, &mut row);
             assert_eq!(row, expected, "{shape:?}");
         }
+    }
+}
+
+#[test]
+fn a_scale_or_weight_that_is_not_a_number_is_refused() {
+    for (isa, shape) in cases() {
+        let mut stored = Stored::generate(shape, &mut Rng::with_seed(1), |rng| rng.u8(..));
+        let last_block = stored.bytes.len() - shape.format.block_bytes();
+        stored.bytes[last_block..].fill(0xff);
+        let error = Matrix::pack(isa, shape, &stored, Region::new(shape.packed_bytes()).unwrap()).err().unwrap();
+        assert_eq!(error.to_string(), "a test's matrix is damaged: it holds weights that are not finite");
     }
 }
 
