@@ -47,7 +47,7 @@ class Scores:
 
 
 def next_token_logprobs(logits: torch.Tensor, prompt: list[int]) -> list[float]:
-    return logits.double().log_softmax(-1)[range(len(prompt) - 1), prompt[1:]].tolist()
+    return list(logits.double().log_softmax(-1)[range(len(prompt) - 1), prompt[1:]].tolist())
 
 
 def run(*command: str | Path) -> None:
@@ -69,13 +69,12 @@ def llama_cpp_scores(model: Path, kv_type: str = "f16") -> Scores:
     return scores
 
 
-@torch.no_grad()
 def transformers_scores(model: Path, prompts: list[list[int]]) -> Scores:
     config, tensors, rope_divisors = read_gguf(model)
     weights = {name: torch.from_numpy(values) for name, values in tensors.items()}
     llama = LlamaForCausalLM.from_pretrained(
         None, config=LlamaConfig.from_dict(config), state_dict=weights, dtype=torch.float32
-    )
+    ).requires_grad_(False)
     if rope_divisors is not None:
         llama.get_buffer("model.rotary_emb.inv_freq").div_(torch.tensor(rope_divisors))
     scores = Scores(prompts, [])
@@ -119,7 +118,12 @@ def write_fixture(folder: Path) -> None:
         run("llama-quantize", *formats, folder / "bf16.gguf", folder / f"{name}.gguf", fallback)
         quantized_errors[name] = round(llama_cpp_scores(folder / f"{name}.gguf").error(references["bf16"]), 6)
 
-    fixture = {"prompts": references["bf16"].prompts, "files": files, "llama_quantize_errors": quantized_errors}
+    fixture = {
+        "prompts": references["bf16"].prompts,
+        "files": files,
+        "llama_quantize_errors": quantized_errors,
+        "q8_kv_error": round(llama_cpp_scores(folder / "q8_0.gguf", "q8_0").error(references["q8_0"]), 6),
+    }
     FIXTURE.write_text(json.dumps(fixture, separators=(",", ":")) + "\n")
 
 

@@ -20,6 +20,8 @@ struct Fixture {
     files: HashMap<String, Reference>,
     /// llama.cpp's errors against the unquantized weights, on `llama-quantize`'s files.
     llama_quantize_errors: HashMap<String, f64>,
+    /// llama.cpp's error on the Q8_0 file with a q8_0 cache.
+    q8_kv_error: f64,
 }
 
 #[derive(Deserialize)]
@@ -78,6 +80,12 @@ fn safetensors_agree_with_transformers() {
 #[test]
 fn safetensors_quantized_to_q8_0_agree_with_transformers() {
     assert_as_accurate_as_llama_cpp(&smol(r#"quantize = "q8_0""#), "q8_0");
+}
+
+#[test]
+fn a_q8_kv_cache_costs_about_as_little_as_llama_cpps() {
+    let config = smol("quantize = \"q8_0\"\nkv_type = \"q8\"");
+    assert_error_within_allowance(&config, &FIXTURE.files["q8_0"].logprobs, FIXTURE.q8_kv_error);
 }
 
 #[test]
