@@ -60,6 +60,8 @@ pub(super) struct Options {
     pub logprobs: Option<usize>,
     length: Length,
     ignore_eos: bool,
+    /// Without one, each prompt gets a seed of its own.
+    seed: Option<u64>,
     sampling: Sampling,
 }
 
@@ -73,6 +75,7 @@ impl Options {
             logprobs: None,
             length,
             ignore_eos: fields.flag("ignore_eos", false)?,
+            seed: fields.optional("seed", seed)?,
             sampling: sampling(fields, model)?,
         })
     }
@@ -93,7 +96,7 @@ impl Options {
             max_tokens,
             min_tokens,
             end_tokens: if self.ignore_eos { Vec::new() } else { model.language.end_tokens().to_vec() },
-            sampling: self.sampling.clone(),
+            sampling: Sampling { seed: self.seed.unwrap_or_else(|| fastrand::u64(..)), ..self.sampling.clone() },
             logprobs: self.logprobs,
             score_prompt: false,
         })
@@ -103,14 +106,13 @@ impl Options {
 fn sampling(fields: &mut Fields, model: &ServedModel) -> ApiResult<Sampling> {
     let (configured, neutral) = (&model.sampling, Sampling::default());
     let top_k = fields.optional("top_k", |k| if k.value == -1 { Ok(0) } else { k.integer(0..=MAX_COUNT) })?;
-    let seed = fields.optional("seed", seed)?.unwrap_or_else(|| fastrand::u64(..));
     let logit_bias = fields.optional("logit_bias", |bias| logit_bias(bias, &model.language))?.unwrap_or_default();
     let mut number = |name, range, configured: Option<f32>, neutral| -> ApiResult<f32> {
         Ok(fields.optional(name, |field| field.number(range))?.or(configured).unwrap_or(neutral))
     };
     let temperature = number("temperature", 0.0..=2.0, configured.temperature, neutral.temperature)?;
     Ok(Sampling {
-        seed,
+        seed: neutral.seed,
         temperature: if temperature < MIN_TEMPERATURE { 0.0 } else { temperature },
         top_k: top_k.or(configured.top_k).unwrap_or(neutral.top_k),
         // The likeliest token is always kept.

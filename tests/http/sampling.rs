@@ -61,3 +61,10 @@ fn an_end_token_waits_for_min_tokens_and_ends_nothing_under_ignore_eos() {
         assert_eq!(json!([choice["text"], choice["finish_reason"], reply["usage"]["completion_tokens"]]), expected);
     }
 }
+
+#[test]
+fn equal_prompts_in_one_request_are_sampled_apart() {
+    let prompts = ["Once upon a time"; 2];
+    let texts = texts(json!({ "prompt": prompts, "temperature": 2, "max_tokens": 12 }));
+    assert_ne!(texts[0], texts[1]);
+}
