@@ -84,7 +84,7 @@ impl ServedModel {
     pub(super) fn idle_for(self: &Arc<Self>) -> Option<Duration> {
         // The supervisor's and the directory's.
         const OWN_REFERENCES: usize = 2;
-        let is_held = Arc::strong_count(self) > OWN_REFERENCES;
+        let is_held = Arc::strong_count(self) > OWN_REFERENCES || Arc::strong_count(&self.handle) > 1;
         let traffic = self.handle.traffic.lock();
         (!is_held && traffic.open == 0).then(|| traffic.last_used.elapsed())
     }

@@ -54,8 +54,7 @@ impl Drop for Tenancy {
 }
 
 impl Prepared {
-    /// Its context is cut to what fits in `kv_budget` bytes.
-    pub async fn load(self, tenancy: Tenancy, cores: CoreGroup, kv_budget: u64) -> Result<ServedModel> {
+    pub async fn load(self, tenancy: Tenancy, cores: CoreGroup) -> Result<ServedModel> {
         let Self { footprint, config, checkpoint, plan } = self;
         let (version, weights, slab_bytes) = (tenancy.version, footprint.weights, footprint.slab_bytes());
         tenancy.allocator.send(Account::Open { version, weights, slab_bytes }).await?;
@@ -72,16 +71,12 @@ impl Prepared {
         })
         .await?;
 
-        let context = footprint.context_within(kv_budget);
-        if context < footprint.context {
-            tracing::warn!(model = config.name, "KV memory cuts the context from {} to {context}", footprint.context);
-        }
         let (runner, batcher) = (Runner { model, cache, vocab: language.vocab_len() }, Batcher::new(footprint.limits));
         let (publisher, activity) = watch::channel(Default::default());
         let preemptions = metrics::counter!("paced_preemptions_total", "model" => config.name);
         let links = Links {
             page_bytes: footprint.page_bytes(),
-            worker: cores.worker,
+            cores: cores.clone(),
             activity: publisher,
             preemptions,
             tenancy,
@@ -90,7 +85,7 @@ impl Prepared {
         Ok(ServedModel {
             handle: Arc::new(ModelHandle::new(scheduler, activity)),
             language: Arc::new(language),
-            context,
+            context: footprint.context,
             sampling: config.sampling,
             max_queue: config.max_queue,
             formats,

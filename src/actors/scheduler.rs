@@ -1,6 +1,6 @@
 //! Owns a model's queue, page tables and prefix tree, which `Batcher` keeps.
 
-use std::{collections::HashMap, time::Duration};
+use std::{collections::HashMap, sync::atomic::Ordering::Relaxed, time::Duration};
 
 use actix::prelude::*;
 use tokio::sync::{oneshot, watch};
@@ -10,7 +10,7 @@ use super::{
     allocator::{Lease, Reclaim},
     handle::Stream,
     loader::Tenancy,
-    worker::{ModelWorker, Run},
+    worker::{CoreGroup, Run},
 };
 use crate::engine::{Batcher, Effect, Outcome, Request, Runner, Step, Ticket, Version};
 
@@ -25,6 +25,8 @@ pub struct Scheduler {
     /// Dropped after the runner, since that reports the memory as free.
     links: Links,
     is_retired: bool,
+    /// Whether it is counted in its core group's `streaming`.
+    is_streaming: bool,
     /// The allocator asks one thing at a time. It is answered between steps.
     reclaim: Option<(Reclaim, oneshot::Sender<usize>)>,
     streams: HashMap<Ticket, Stream>,
@@ -35,7 +37,7 @@ pub struct Scheduler {
 
 pub struct Links {
     pub page_bytes: u64,
-    pub worker: Addr<ModelWorker>,
+    pub cores: CoreGroup,
     pub activity: watch::Sender<Activity>,
     pub preemptions: metrics::Counter,
     pub tenancy: Tenancy,
@@ -74,6 +76,7 @@ impl Scheduler {
             runner,
             links,
             is_retired: false,
+            is_streaming: false,
             reclaim: None,
             streams: HashMap::new(),
             idle_watchers: Vec::new(),
@@ -85,7 +88,13 @@ impl Scheduler {
         if let Some((Reclaim { slabs, insist }, answer)) = self.reclaim.take_if(|_| self.runner.is_some()) {
             let _ = answer.send(self.batcher.reclaim(slabs, insist));
         }
+        let streaming = &self.links.cores.streaming;
+        let own = usize::from(self.is_streaming);
+        self.batcher.others_stream = streaming.fetch_sub(own, Relaxed) > own;
         let effects = self.batcher.effects();
+        self.is_streaming = self.batcher.is_streaming();
+        streaming.fetch_add(usize::from(self.is_streaming), Relaxed);
+
         // Published first, so that a client that has its last token finds it counted.
         self.publish();
         for effect in effects {
@@ -114,7 +123,7 @@ impl Scheduler {
 
     fn run(&mut self, step: Step, context: &mut Context<Self>) {
         let runner = self.runner.take().expect("one step at a time");
-        let done = self.links.worker.send(Run(runner, step)).into_actor(self);
+        let done = self.links.cores.worker.send(Run(runner, step)).into_actor(self);
         context.spawn(done.map(|done, scheduler, context| {
             let Ok((runner, outcome)) = done else { return context.stop() };
             scheduler.runner = Some(runner);

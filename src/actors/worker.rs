@@ -1,6 +1,9 @@
 //! Owns a core group's threads. Models that share the cores take turns by step.
 
-use std::{ffi::CString, sync::mpsc};
+use std::{
+    ffi::CString,
+    sync::{Arc, atomic::AtomicUsize, mpsc},
+};
 
 use actix::prelude::*;
 use anyhow::{Context as _, Result};
@@ -21,6 +24,8 @@ pub struct CoreGroup {
     pub worker: Addr<ModelWorker>,
     pub thread: ArbiterHandle,
     pub isa: Isa,
+    /// How many of its models have a reply under way.
+    pub streaming: Arc<AtomicUsize>,
 }
 
 impl ModelWorker {
@@ -32,7 +37,7 @@ impl ModelWorker {
             let _ = sender.send(Workshop::new(isa, &cores).map(|workshop| Self(workshop).start()));
         });
         let worker = started.recv()?.context("cannot start the compute threads")?;
-        Ok(CoreGroup { worker, thread, isa })
+        Ok(CoreGroup { worker, thread, isa, streaming: Arc::default() })
     }
 }
 

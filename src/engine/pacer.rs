@@ -29,8 +29,8 @@ impl Pacer {
     }
 
     /// The work that a step has room for, beside the `streaming` work of sequences that are generating.
-    pub fn room(&self, streaming: f64) -> f64 {
-        let time = if streaming > 0.0 { STREAMING_STEP } else { PROMPT_STEP };
+    pub fn room(&self, streaming: f64, others_stream: bool) -> f64 {
+        let time = if streaming > 0.0 || others_stream { STREAMING_STEP } else { PROMPT_STEP };
         let step = self.seconds_per_token.map_or(FIRST_STEP, |seconds| time.as_secs_f64() / seconds);
         // Where the streams alone fill a step, prompts still get a third of it.
         (step - streaming).max(streaming / 2.0)

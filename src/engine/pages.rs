@@ -258,12 +258,6 @@ impl Pages {
         idle.len()
     }
 
-    /// Forgets all that is stored, and maps every slab afresh. No page may be held.
-    pub fn reset(&mut self) {
-        let slabs = self.drop_slabs(usize::MAX);
-        (0..slabs).for_each(|_| self.add_slab());
-    }
-
     /// Panics unless every page is free, cached, or held by exactly those of `tables` that list it.
     pub fn audit<'a>(&self, tables: impl Iterator<Item = &'a Table>) {
         let mut holders = BTreeMap::<PageId, usize>::new();

@@ -41,7 +41,8 @@ fn a_worker_panic_fails_one_models_step_and_restarts_that_model() {
         assert_eq!(events(bystander).await, expected);
 
         // The new version has generated nothing yet.
-        let is_fresh = || matches!(directory.find("a").unwrap().state, ModelState::Ready(a) if a.activity().generated_tokens == 0);
+        let is_fresh =
+            || matches!(directory.find("a").unwrap().state, ModelState::Ready(a) if a.activity().generated_tokens == 0);
         let restart = async {
             while !is_fresh() {
                 tokio::time::sleep(Duration::from_millis(10)).await;

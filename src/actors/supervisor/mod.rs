@@ -80,7 +80,12 @@ impl Supervisor {
         // A cgroup's limit can change while we run.
         self.memory_limit = host::memory_limit().unwrap_or(self.memory_limit);
         self.drain_timeout = config.server.drain_timeout;
-        self.roster.apply(&config.models, config.server.memory.of(self.memory_limit))
+        let budget = config.server.memory.of(self.memory_limit);
+        let changes = self.roster.apply(&config.models, budget);
+        if self.roster.budget() > budget {
+            tracing::warn!("`memory` is too little for the loaded models, and is exceeded until some are unloaded");
+        }
+        changes
     }
 
     /// Follows up on whatever has just happened.
@@ -119,20 +124,20 @@ impl Supervisor {
                     this.reconcile(context);
                 }));
             }
-            Action::Load { version, kv_budget } => self.load(version, kv_budget, context),
+            Action::Load(version) => self.load(version, context),
             Action::Refused { model, cause } => drop(report_failure(&model, &anyhow::anyhow!(cause))),
             Action::Drop(version) => drop((self.prepared.remove(&version), self.serving.remove(&version))),
         }
     }
 
-    fn load(&mut self, version: Version, kv_budget: u64, context: &mut Context<Self>) {
+    fn load(&mut self, version: Version, context: &mut Context<Self>) {
         let prepared = self.prepared.remove(&version).expect("a version is prepared before it loads");
         let (model, start) = (prepared.config.name.clone(), Instant::now());
         let tenancy = Tenancy { version, allocator: self.allocator.clone(), supervisor: context.address().recipient() };
-        let loading = prepared.load(tenancy, self.cores.clone(), kv_budget).into_actor(self);
+        let loading = prepared.load(tenancy, self.cores.clone()).into_actor(self);
         context.spawn(loading.map(move |loaded, this, context| {
             let loaded = loaded.map_err(|error| report_failure(&model, &error)).map(|served| {
-                tracing::info!(model, served.formats, served.context, "ready in {:.2?}", start.elapsed());
+                tracing::info!(model, formats = served.formats, "ready in {:.2?}", start.elapsed());
                 count_load(&model, "ok");
                 this.schedulers.insert(version, served.handle.scheduler.clone());
                 this.serving.insert(version, Arc::new(served));
@@ -148,10 +153,17 @@ impl Supervisor {
 
     fn publish(&mut self) {
         for Slot { config, serving, .. } in self.roster.slots() {
-            let Some(served) = serving.and_then(|version| self.serving.get_mut(&version)) else { continue };
-            if served.sampling != config.sampling || served.max_queue != config.max_queue {
+            let Some((version, served)) = serving.and_then(|version| Some((version, self.serving.get_mut(&version)?)))
+            else {
+                continue;
+            };
+            let context = self.roster.context_of(version);
+            if context < served.context {
+                tracing::warn!(model = config.name, "KV memory cuts the context from {} to {context}", served.context);
+            }
+            if (served.context, &served.sampling, served.max_queue) != (context, &config.sampling, config.max_queue) {
                 let (sampling, max_queue) = (config.sampling.clone(), config.max_queue);
-                *served = Arc::new(ServedModel { sampling, max_queue, ..ServedModel::clone(served) });
+                *served = Arc::new(ServedModel { context, sampling, max_queue, ..ServedModel::clone(served) });
             }
         }
         let entries: Vec<_> = self.roster.slots().iter().map(|slot| self.entry(slot)).collect();

@@ -8,14 +8,17 @@ use std::{
 use super::{Batcher, Effect, Leasing};
 use crate::{
     engine::{
+        Token,
         pages::{Prefix, common_prefix},
         sequence::{Key, Sequence},
     },
     kernels::PAGE_TOKENS,
 };
 
-/// Tokens worth waiting for while another sequence computes them.
-const WORTH_WAITING: usize = 16;
+/// Tokens worth waiting for while another sequence computes them: the oldest prompt, which advances in every step,
+/// and any other, which may itself have to wait.
+const WORTH_A_STEP: usize = 16;
+const WORTH_A_QUEUE: usize = 256;
 
 /// Planning must wait for the allocator's answer.
 pub struct AwaitingLease;
@@ -37,11 +40,16 @@ impl Batcher {
 
     /// Admits in order, until one does not fit: nothing overtakes a large request for lack of memory.
     pub(super) fn admit_waiting(&mut self) -> Result<(), AwaitingLease> {
-        let mut after = Unbounded;
+        let (mut after, mut full_ticket) = (Unbounded, None);
         while self.running.len() < self.limits.max_running
             && let Some((&key, sequence)) = self.waiting.range((after, Unbounded)).next()
         {
             after = Excluded(key);
+            let places = || self.running.keys().filter(|other| other.ticket == key.ticket).count();
+            if full_ticket == Some(key.ticket) || 2 * places() >= self.limits.max_running {
+                full_ticket = Some(key.ticket);
+                continue;
+            }
             let reusable = if self.limits.state_pages == 0 { sequence.reusable() } else { &[] };
             let prefix = self.pages.longest_prefix(reusable);
             if self.is_being_computed(reusable, prefix.tokens()) {
@@ -65,9 +73,12 @@ impl Batcher {
     }
 
     /// Whether a running sequence is about to store much more of `tokens` than the `stored` that are there.
-    fn is_being_computed(&self, tokens: &[u32], stored: usize) -> bool {
-        let mut prefilling = self.running.values().filter(|other| other.pending() > 1);
-        prefilling.any(|other| common_prefix(&other.tokens, tokens) >= stored.max(other.table.len) + WORTH_WAITING)
+    fn is_being_computed(&self, tokens: &[Token], stored: usize) -> bool {
+        let mut prompts = self.running.values().filter(|other| other.pending() > 1).enumerate();
+        prompts.any(|(age, other)| {
+            let worth = if age == 0 { WORTH_A_STEP } else { WORTH_A_QUEUE };
+            common_prefix(&other.tokens, tokens) >= stored.max(other.table.len) + worth
+        })
     }
 
     fn admit(&mut self, key: Key, prefix: Prefix) {
@@ -91,6 +102,10 @@ impl Batcher {
 
     /// Asks for slabs if fewer than `pages` pages are free, before anything is evicted.
     fn lease_for(&mut self, pages: usize) -> Result<(), AwaitingLease> {
+        while self.unmapped_slabs > 0 && self.pages.slabs_to_free(pages) > 0 {
+            self.unmapped_slabs -= 1;
+            self.pages.add_slab();
+        }
         let slabs = self.pages.slabs_to_free(pages);
         if slabs == 0 || self.leasing == Leasing::Refused {
             return Ok(());

@@ -29,7 +29,7 @@ pub struct Limits {
     pub max_pages: usize,
     /// Pages that each sequence needs for state that is not KV. A model that has such state reuses no prefix.
     pub state_pages: usize,
-    /// Sequences that run at once.
+    /// Sequences that run at once. One ticket gets at most half of the places.
     pub max_running: usize,
     /// Prompt tokens in a step.
     pub max_chunk: usize,
@@ -86,6 +86,13 @@ enum Leasing {
     Refused,
 }
 
+#[derive(Default)]
+struct OpenTicket {
+    /// Waiting or running.
+    sequences: usize,
+    last_turn: u64,
+}
+
 /// A sequence's part in the step in flight.
 struct Part {
     key: Key,
@@ -100,12 +107,15 @@ pub struct Batcher {
     pacer: Pacer,
     waiting: BTreeMap<Key, Sequence>,
     running: BTreeMap<Key, Sequence>,
-    /// How many sequences each open ticket has, waiting or running.
-    tickets: HashMap<Ticket, usize>,
+    tickets: HashMap<Ticket, OpenTicket>,
     /// The latest turn that has been admitted.
     turn: u64,
     in_flight: Option<Vec<Part>>,
     leasing: Leasing,
+    /// Leased, and not needed since a step failed.
+    unmapped_slabs: usize,
+    /// Whether another model on the same cores has a stream that waits for this one's steps.
+    pub others_stream: bool,
     /// The most pages that this model can have, by its own limit and by the memory budget.
     capacity: usize,
     totals: Totals,
@@ -124,6 +134,8 @@ impl Batcher {
             turn: 0,
             in_flight: None,
             leasing: Leasing::Open,
+            unmapped_slabs: 0,
+            others_stream: false,
             capacity: limits.max_pages,
             totals: Totals::default(),
             effects: Vec::new(),
@@ -143,11 +155,8 @@ impl Batcher {
 
     /// `requests` is not empty.
     pub fn submit(&mut self, ticket: Ticket, requests: Vec<Request>) {
-        let mut turn = self.turn + 1;
         for (index, request) in requests.into_iter().enumerate() {
-            let key = Key { turn, ticket, request: index, choice: 0 };
-            turn += request.choices as u64;
-            self.enqueue(key, Arc::new(request));
+            self.enqueue(ticket, index, 0, Arc::new(request));
         }
     }
 
@@ -205,7 +214,9 @@ impl Batcher {
     pub fn reclaim(&mut self, slabs: usize, insist: bool) -> usize {
         assert!(self.in_flight.is_none());
         self.retire_done();
-        let mut given = self.pages.drop_slabs(slabs);
+        let mut given = self.unmapped_slabs.min(slabs);
+        self.unmapped_slabs -= given;
+        given += self.pages.drop_slabs(slabs - given);
         while insist && given < slabs && !self.running.is_empty() {
             self.preempt_youngest();
             given += self.pages.drop_slabs(slabs - given);
@@ -218,6 +229,11 @@ impl Batcher {
         Load { running: self.running.len(), waiting: self.waiting.len(), held_pages, cached_pages }
     }
 
+    /// Whether a reply is under way, whose client waits for each step.
+    pub fn is_streaming(&self) -> bool {
+        self.running.values().any(|sequence| sequence.pending() == 1)
+    }
+
     pub fn totals(&self) -> Totals {
         self.totals
     }
@@ -225,12 +241,17 @@ impl Batcher {
     /// Panics if a page or a ticket is unaccounted for.
     pub fn audit(&self) {
         self.pages.audit(self.running.values().map(|sequence| &sequence.table));
-        assert_eq!(self.tickets.values().sum::<usize>(), self.running.len() + self.waiting.len());
+        assert_eq!(
+            self.tickets.values().map(|open| open.sequences).sum::<usize>(),
+            self.running.len() + self.waiting.len()
+        );
     }
 
-    fn enqueue(&mut self, key: Key, request: Arc<Request>) {
-        *self.tickets.entry(key.ticket).or_default() += 1;
-        self.waiting.insert(key, Sequence::new(request, key.choice));
+    fn enqueue(&mut self, ticket: Ticket, index: usize, choice: usize, request: Arc<Request>) {
+        let open = self.tickets.entry(ticket).or_default();
+        (open.sequences, open.last_turn) = (open.sequences + 1, open.last_turn.max(self.turn) + 1);
+        self.waiting
+            .insert(Key { turn: open.last_turn, ticket, request: index, choice }, Sequence::new(request, choice));
     }
 
     fn advance(&mut self, key: Key, tokens: usize, picks: Vec<Picked>) {
@@ -247,7 +268,7 @@ impl Batcher {
                 self.totals.cached_prompt_tokens += cached_tokens as u64;
                 // The other choices start only now, so that they find the prompt in the cache.
                 for choice in (1..request.choices).filter(|_| request.max_tokens > 0) {
-                    self.enqueue(Key { turn: key.turn + choice as u64, choice, ..key }, request.clone());
+                    self.enqueue(key.ticket, key.request, choice, request.clone());
                 }
             } else {
                 self.totals.generated_tokens += 1;
@@ -269,7 +290,7 @@ impl Batcher {
         let keys: Vec<_> = self.running.keys().copied().collect();
         keys.into_iter().for_each(|key| self.fail(key, reason));
         self.retire_done();
-        self.pages.reset();
+        self.unmapped_slabs += self.pages.drop_slabs(usize::MAX);
     }
 
     fn end_where(&mut self, matches: impl Fn(&Key) -> bool) {
@@ -285,7 +306,7 @@ impl Batcher {
 
     fn retire(&mut self, key: Key, sequence: Sequence) {
         self.pages.close(sequence.table);
-        let left = self.tickets.get_mut(&key.ticket).expect("an open ticket");
+        let left = &mut self.tickets.get_mut(&key.ticket).expect("an open ticket").sequences;
         *left -= 1;
         if *left == 0 {
             self.tickets.remove(&key.ticket);

@@ -14,7 +14,7 @@ impl Batcher {
         let streams = self.running.iter().filter(|(_, sequence)| sequence.pending() == 1);
         let mut chunks: Vec<_> = streams.map(|(&key, _)| (key, 1)).collect();
         let streaming = chunks.iter().map(|(key, _)| self.pacer.work_at(self.running[key].table.len)).sum();
-        chunks.extend(self.prompt_chunks(self.pacer.room(streaming)));
+        chunks.extend(self.prompt_chunks(self.pacer.room(streaming, self.others_stream)));
 
         let mut step = Step { edits: self.pages.take_edits(), ..Step::default() };
         if chunks.is_empty() && step.edits.is_empty() {

@@ -302,13 +302,51 @@ fn a_short_prompt_overtakes_a_long_one_but_cannot_starve_it() {
 }
 
 #[test]
-fn a_ticket_with_many_prompts_does_not_hold_up_the_next() {
-    let mut world = World::new(Limits { max_running: 2, ..LIMITS });
-    world.batcher.submit(0, (0..20).map(|seed| Request::greedy(prompt(seed, 5), 3)).collect());
+fn a_ticket_with_many_prompts_and_choices_does_not_hold_up_the_next() {
+    let mut world = World::new(LIMITS);
+    let many = (0..4).map(|seed| Request { choices: 20, ..Request::greedy(prompt(seed, 5), 30) });
+    world.batcher.submit(0, many.collect());
     world.settle();
-    world.submit(1, Request::greedy(prompt(99, 5), 3));
+    (0..5).for_each(|_| assert!(world.tick()));
+    world.submit(1, Request::greedy(prompt(99, 5), 1));
+    (0..2).for_each(|_| assert!(world.tick()));
+    assert_eq!(world.closed, [1]);
     world.finish();
-    assert_eq!(world.started[..5], [0, 0, 0, 1, 0]);
+}
+
+#[test]
+fn a_few_shared_tokens_are_not_worth_waiting_behind_anothers_document() {
+    let mut world = World::new(LIMITS);
+    world.submit(0, Request::greedy(prompt(1, 1000), 1));
+    world.submit(1, Request::greedy(prompt(2, 1100), 1));
+    world.submit(2, Request::greedy([prompt(2, 20), prompt(3, 10)].concat(), 1));
+    (0..2).for_each(|_| assert!(world.tick()));
+    assert_eq!(world.closed, [2]);
+}
+
+#[test]
+fn a_prompt_is_paced_for_another_models_stream_too() {
+    let mut world = World::new(LIMITS);
+    world.batcher.others_stream = true;
+    world.submit(0, Request::greedy(prompt(1, 500), 1));
+    world.finish();
+    assert_eq!(world.step_sizes[1..].iter().max(), Some(&20));
+}
+
+#[test]
+fn memory_that_cannot_be_mapped_fails_a_request_once_and_is_tried_again_for_the_next() {
+    let (mut world, request) = (World::new(LIMITS), Request::greedy(prompt(1, 40), 5));
+    world.submit(0, request.clone());
+    world.step = None;
+    world.batcher.commit(Outcome { picks: Err("cannot map".to_owned()), elapsed: TOKEN_TIME });
+    world.settle();
+    assert_eq!(world.step.as_ref().unwrap().edits, [CacheEdit::DropSlab(0)]);
+    world.finish();
+
+    world.spare_slabs = 0;
+    world.submit(1, request.clone());
+    world.finish();
+    assert_eq!(world.reply(1, 0), expected_reply(&request, 0));
 }
 
 #[test]

@@ -31,7 +31,7 @@ pub enum Action {
     /// Answer with `prepared`.
     Prepare(Version, Box<ModelConfig>),
     /// Answer with `loaded`, and with `gone` when its memory is back, even if it fails.
-    Load { version: Version, kv_budget: u64 },
+    Load(Version),
     /// Report that a model cannot fit.
     Refused { model: String, cause: String },
     /// Let go of it. Requests that have it still finish.

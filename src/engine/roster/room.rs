@@ -18,8 +18,10 @@ impl Record {
 }
 
 impl Roster {
+    /// The configured budget, or more while that is too little for the models that are already loaded.
     pub fn budget(&self) -> u64 {
-        self.budget
+        let least_kv = self.records.values().filter_map(Record::resident).map(|footprint| footprint.least_kv()).max();
+        self.budget.max(self.weights() + least_kv.unwrap_or(0))
     }
 
     pub fn weights(&self) -> u64 {
@@ -32,6 +34,14 @@ impl Roster {
         let replaced = self.slots.iter().filter(|slot| slot.incoming.is_some_and(is_loading));
         let left = self.records.iter().filter(|(_, record)| record.phase == Phase::Leaving);
         left.map(|(&version, _)| version).chain(replaced.filter_map(|slot| slot.serving)).collect()
+    }
+
+    /// The longest sequence that fits beside the weights that stay.
+    pub fn context_of(&self, version: Version) -> usize {
+        let leaving = self.leaving();
+        let weights = self.weights_of(|other| other == version || !leaving.contains(&other));
+        let footprint = self.records[&version].footprint.expect("it has been loaded");
+        footprint.context_within(self.budget() - weights)
     }
 
     fn weights_of(&self, counts: impl Fn(Version) -> bool) -> u64 {
@@ -48,9 +58,7 @@ impl Roster {
 
             if self.fits(&new, old, &[]) {
                 self.record(version).phase = Phase::Loading;
-                let leaving = self.leaving();
-                let kv_budget = self.budget - self.weights_of(|version| !leaving.contains(&version));
-                self.actions.push(Action::Load { version, kv_budget });
+                self.actions.push(Action::Load(version));
                 continue;
             }
             let on_demand = self.slots.iter().filter(|slot| slot.config.load == LoadPolicy::OnDemand);

@@ -66,7 +66,7 @@ impl World {
         for action in actions {
             match &action {
                 Action::Prepare(version, config) => drop(self.sources.insert(*version, config.source.to_string())),
-                Action::Load { version, .. } => assert!(self.in_memory.insert(*version)),
+                Action::Load(version) => assert!(self.in_memory.insert(*version)),
                 Action::Refused { .. } => continue,
                 Action::Drop(version) => {
                     self.dropped.insert(*version);
@@ -88,7 +88,7 @@ impl World {
                 let result = if source.ends_with('?') { Err("missing".into()) } else { Ok(footprint(source)) };
                 self.roster.prepared(version, result, self.now);
             }
-            Some(Action::Load { version, .. }) => {
+            Some(Action::Load(version)) => {
                 let result = if self.sources[&version].ends_with('!') { Err("broken".into()) } else { Ok(()) };
                 self.last_used.insert(version, self.now);
                 self.roster.loaded(version, result, self.now);
@@ -218,6 +218,13 @@ fn a_model_that_can_never_fit_fails_at_once() {
     let mut world = World::new(&[model("fixed", "6000"), on_demand("a", "4000")]);
     world.request("a");
     assert!(world.slot("a").failure.as_ref().unwrap().contains("`memory`"));
+}
+
+#[test]
+fn a_lower_budget_never_leaves_a_loaded_model_without_kv_memory() {
+    let mut world = World::new(&[model("a", "6000")]);
+    world.roster.apply(&[model("a", "6000")], 100);
+    assert_eq!((world.roster.budget(), world.roster.context_of(world.slot("a").serving.unwrap())), (6000 + KV, 320));
 }
 
 #[test]

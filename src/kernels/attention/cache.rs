@@ -70,7 +70,8 @@ impl KvCache {
                 self.slabs.resize_with(self.slabs.len().max(slab + 1), || None);
                 self.slabs[slab] = Some(region);
             }
-            CacheEdit::DropSlab(slab) => self.slabs[slab] = None,
+            // Mapping it may have failed.
+            CacheEdit::DropSlab(slab) => drop(self.slabs.get_mut(slab).map(Option::take)),
             // SAFETY: both are whole mapped pages, and `&mut self` excludes every other use.
             CacheEdit::CopyPage { from, to } => unsafe { ptr::copy(self.page(from), self.page(to), self.page_bytes) },
         }
