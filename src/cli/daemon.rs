@@ -16,7 +16,7 @@ use tokio::{
 };
 use tracing::{info, warn};
 
-use super::{desk::Desk, reload::Reloader};
+use super::{desk::Desk, reload::Reloader, service::Service};
 use crate::{
     actors::{Directory, Drain, ModelState, Supervisor},
     api::{self, control::ControlSocket},
@@ -66,9 +66,18 @@ async fn serve(
     let (http_handle, mut http) = (http.handle(), actix::spawn(http));
     info!("listening on http://{listen}");
 
-    let desk = Desk { started, listen, isa, directory: directory.clone(), supervisor: supervisor.clone(), reloader };
+    let reloads = reloader.subscribe();
+    let service = Service { listen, supervisor: supervisor.clone(), directory: directory.clone(), reloads };
+    let desk = Desk {
+        started,
+        listen,
+        isa,
+        directory: directory.clone(),
+        supervisor: supervisor.clone(),
+        reloader: reloader.clone(),
+    };
     let drain = async {
-        let patience = humantime::format_duration(config.server.drain_timeout);
+        let patience = humantime::format_duration(reloader.drain_timeout());
         info!("stopping: running requests have {patience} to finish, unless another signal comes");
         if is_inherited {
             // systemd keeps the socket open, so new connections can wait there for the next daemon.
@@ -94,6 +103,7 @@ async fn serve(
     select! {
         outcome = life => outcome,
         never = control.serve(move |command| desk.answer(command)) => match never {},
+        never = service.report() => match never {},
     }
 }
 

@@ -9,6 +9,7 @@ mod manuals;
 mod pacectl;
 mod paced;
 mod reload;
+mod service;
 mod status;
 mod table;
 mod terminal;

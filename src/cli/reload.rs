@@ -5,6 +5,7 @@ use std::{
     collections::BTreeMap,
     path::{Path, PathBuf},
     rc::Rc,
+    time::Duration,
 };
 
 use actix::Addr;
@@ -83,6 +84,10 @@ impl Reloader {
 
     pub fn subscribe(&self) -> watch::Receiver<ReloadState> {
         self.0.borrow().state.subscribe()
+    }
+
+    pub fn drain_timeout(&self) -> Duration {
+        self.0.borrow().running.server.drain_timeout
     }
 
     async fn follow_saves(self) {
