@@ -1,7 +1,7 @@
 #!/bin/sh
 # Builds the Debian package and prints its path. Needs dpkg-dev, and `cargo install cargo-deb`.
 #
-#     build-deb.sh [PROFILE]    A Cargo profile: release by default, or dev.
+#     build-deb.sh [PROFILE]    A Cargo profile; release by default.
 set -eu
 cd "$(dirname "$0")/.."
 
