@@ -27,6 +27,7 @@ pub trait Simd: Copy + Send + Sync {
 
     /// Runs `kernel` as a function of its own, compiled for this instruction set.
     fn vectorized<R>(self, kernel: impl FnOnce() -> R) -> R;
+    /// Into L2, which on Intel has more requests in flight than L1.
     fn prefetch(self, at: *const u8);
 
     fn splat(self, value: f32) -> Self::Floats;

@@ -100,7 +100,7 @@ impl Simd for Avx2 {
     }
 
     methods! {
-        fn prefetch(at: *const u8) -> () { _mm_prefetch::<_MM_HINT_T0>(at.cast()) }
+        fn prefetch(at: *const u8) -> () { _mm_prefetch::<_MM_HINT_T1>(at.cast()) }
 
         fn splat(value: f32) -> Floats { [_mm256_set1_ps(value); 2] }
         fn load_f16(values: &[f16; LANES]) -> Floats {
