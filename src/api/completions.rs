@@ -23,6 +23,7 @@ const DEFAULT_MAX_TOKENS: usize = 16;
 const MAX_CHOICES_IN_ALL: usize = 2048;
 /// Each choice repeats its prompt's logprobs, so a small request could ask for gigabytes.
 const MAX_ECHOED_LOGPROBS: usize = 10_000_000;
+const MAX_ECHOED_BYTES: usize = 64 << 20;
 
 pub(super) async fn create(
     intake: web::Data<Intake>,
@@ -50,13 +51,15 @@ fn prepare(mut fields: Fields, target: Target) -> ApiResult<(Responder<Completio
     }
     let prompts = prompts.into_iter().map(|field| dialect.prompt(field, &target.model.language));
     let prompts: Vec<_> = prompts.collect::<Result<_, _>>()?;
-    let scored: usize = prompts.iter().filter_map(|prompt| Some(prompt.echo.as_ref()?.tokens.len())).sum();
-    let echoed = scored * n * options.logprobs.map_or(0, |top| top + 1);
-    if echoed > MAX_ECHOED_LOGPROBS {
-        return Err(ApiError::invalid(
-            "echo",
-            format!("may return at most {MAX_ECHOED_LOGPROBS} logprobs, not {echoed}"),
-        ));
+    let echoes = || prompts.iter().filter_map(|prompt| prompt.echo.as_ref());
+    let logprobs = echoes().map(|echo| echo.tokens.len()).sum::<usize>() * options.logprobs.map_or(0, |top| top + 1);
+    let bytes: usize = echoes().map(|echo| echo.text.len()).sum();
+    for (echoed, limit, unit) in
+        [(n * logprobs, MAX_ECHOED_LOGPROBS, "logprobs"), (n * bytes, MAX_ECHOED_BYTES, "bytes")]
+    {
+        if echoed > limit {
+            return Err(ApiError::invalid("echo", format!("may return at most {limit} {unit}, not {echoed}")));
+        }
     }
     Ok((responder, Job::new(target.model, prompts, &options)?))
 }

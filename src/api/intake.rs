@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use actix_web::{http::StatusCode, web};
 use serde_json::Value;
+use tokio::sync::{Semaphore, SemaphorePermit};
 
 use super::{
     access::LiveAccess,
@@ -14,6 +15,12 @@ use super::{
     request_id::RequestId,
 };
 use crate::actors::{Directory, Health, ModelState, ServedModel};
+
+/// Parsed, a JSON value takes some fifty times its text. So a request's values are counted first, by their
+/// punctuation; and large requests take turns, from their parsing until they are tokens.
+const MAX_VALUES: usize = 1 << 21;
+const FEW_VALUES: usize = 1 << 14;
+static PARSED_VALUES: Semaphore = Semaphore::const_new(MAX_VALUES);
 
 pub(super) struct Intake {
     pub directory: Directory,
@@ -33,7 +40,7 @@ impl Intake {
         payload: web::Payload,
         prepare: impl FnOnce(Fields, Target) -> ApiResult<T> + Send + 'static,
     ) -> ApiResult<T> {
-        let (fields, name) = self.read(payload).await?;
+        let (fields, name, _turn) = self.read(payload).await?;
         let target = self.find(&name).await?;
         off_thread(move || prepare(fields, target)).await
     }
@@ -47,7 +54,7 @@ impl Intake {
     ) -> ApiResult<(T, Replies)> {
         let mut record = Record::new(id);
         let prepared = async {
-            let (fields, name) = self.read(payload).await?;
+            let (fields, name, _turn) = self.read(payload).await?;
             record.model = self.directory.find(&name).map(|entry| entry.name);
             let target = self.find(&name).await?;
             off_thread(move || prepare(fields, target)).await
@@ -56,12 +63,20 @@ impl Intake {
         Ok((responder, job.submit(record)?))
     }
 
-    /// The name of a request's model, and its other fields.
-    async fn read(&self, payload: web::Payload) -> ApiResult<(Fields, String)> {
+    /// The name of a request's model, its other fields, and its turn to hold them if it is large.
+    async fn read(&self, payload: web::Payload) -> ApiResult<(Fields, String, Option<SemaphorePermit<'static>>)> {
         let body = self.read_body(payload).await?;
+        let turn = match body.iter().filter(|byte| matches!(byte, b',' | b':' | b'[' | b'{')).count() {
+            ..=FEW_VALUES => None,
+            values @ ..=MAX_VALUES => PARSED_VALUES.acquire_many(values as u32).await.ok(),
+            _ => {
+                let message = format!("the request has more than {MAX_VALUES} commas, colons and opening brackets");
+                return Err(ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, message));
+            }
+        };
         let mut fields = off_thread(move || parse(&body)).await?;
         let name = fields.optional("model", Field::string)?.map_or_else(|| self.only_model(), Ok)?;
-        Ok((fields, name))
+        Ok((fields, name, turn))
     }
 
     async fn read_body(&self, payload: web::Payload) -> ApiResult<web::Bytes> {

@@ -48,6 +48,14 @@ fn a_bad_value_is_refused_by_field_limit_and_value_and_harms_no_stream() {
 }
 
 #[test]
+fn requests_that_would_swell_in_memory_are_refused() {
+    let request = format!(r#"{{"prompt": [{}1]}}"#, "1,".repeat(1 << 21));
+    assert!(shared().send("POST", COMPLETIONS, &[], &request).error(413).contains("2097152"));
+    let echoes = json!({ "prompt": vec![filler(0, 8000); 16], "n": 128, "echo": true, "max_tokens": 0 });
+    assert_refused(COMPLETIONS, completion(echoes), "echo", "67108864 bytes");
+}
+
+#[test]
 fn what_is_not_supported_is_refused_and_never_ignored() {
     let image = json!([{ "type": "image_url", "image_url": { "url": "data:," } }]);
     for (fields, param, detail) in [
