@@ -1,6 +1,8 @@
 //! What the machine, and the limits put on this process, allow.
 
 mod cpus;
+#[allow(unsafe_code)]
+pub mod heap;
 mod memory;
 pub mod progress;
 pub mod sandbox;

@@ -52,6 +52,7 @@ pub struct Supervisor {
 impl Supervisor {
     /// Starts the actors. The models load in the background.
     pub fn launch(config: &Config) -> Result<(Addr<Self>, Directory)> {
+        host::heap::return_large_blocks();
         let (allowed, (listing, listed)) = (Cores::allowed()?, watch::channel(Listing::default()));
         let mut supervisor = Self {
             roster: Roster::default(),
@@ -142,6 +143,7 @@ impl Supervisor {
                 this.schedulers.insert(version, served.handle.scheduler.clone());
                 this.serving.insert(version, Arc::new(served));
             });
+            host::heap::return_free_pages();
             this.roster.loaded(version, loaded, Instant::now());
             if this.serving.contains_key(&version) {
                 // The requests that wait for it get it first. Otherwise it would look idle, and could be evicted.
@@ -241,6 +243,7 @@ impl Handler<Notice> for Supervisor {
                     tracing::info!(model = self.roster.name_of(version), "a version has left memory");
                 }
                 self.roster.gone(version);
+                host::heap::return_free_pages();
             }
         }
         self.reconcile(context);
