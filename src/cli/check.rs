@@ -37,7 +37,7 @@ pub fn run(file: Option<&Path>) -> Result<()> {
             survey.map_or(["-"; 4].map(String::from), |found| check.fit(model, found));
         [model.name.clone(), load.to_owned(), placement.clone(), formats, weights, context, kv]
     });
-    print(&table(["MODEL", "LOAD", "PLACE", "FORMATS", "WEIGHTS", "CONTEXT", "KV AT FULL CONTEXT"], rows))?;
+    print(&table(["MODEL", "LOAD", "PLACE", "FORMATS", "WEIGHTS", "CONTEXT", "FULL KV"], rows))?;
     let [budget, weights] = [check.budget, check.startup_weights].map(ByteSize);
     print(&format!("\nThe memory budget is {budget}, and the weights of startup models take {weights}."))?;
     check.notes.iter().try_for_each(|note| print(&printable(note)))?;

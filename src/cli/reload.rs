@@ -126,13 +126,13 @@ impl Inner {
     /// Also says whether it differs from what the latest reload read.
     fn read(&self) -> (Reading, bool) {
         let reading = Reading::new(self.file.as_deref(), &self.running);
-        let has_new_keys = reading.keys.iter().any(|(path, keys)| self.seen.keys.get(path) != Some(keys));
-        let is_news = has_new_keys || reading.config != self.seen.config;
+        let is_news = reading.differs_from(&self.seen);
         (reading, is_news)
     }
 
     fn apply(&mut self, reading: Reading) -> impl Future<Output = ReloadOutcome> + use<> {
-        let mut outcome = ReloadOutcome { keys_only: self.file.is_none(), ..ReloadOutcome::beginning_now() };
+        let (keys_only, was_current) = (self.file.is_none(), !reading.differs_from(&self.seen));
+        let mut outcome = ReloadOutcome { keys_only, was_current, ..ReloadOutcome::beginning_now() };
         match reading.config.clone().and_then(|config| self.adopt(config)) {
             Ok(needs_restart) => outcome.needs_restart = needs_restart,
             Err(error) => {
@@ -203,6 +203,10 @@ impl Reading {
         let paths = config.iter().chain([running]).filter_map(|config| config.server.api_keys_file.as_ref());
         let read = |path: &PathBuf| (path.clone(), path.is_file().then(|| read_text(path).ok()).flatten());
         Self { keys: paths.map(read).collect(), config }
+    }
+
+    fn differs_from(&self, earlier: &Self) -> bool {
+        self.config != earlier.config || self.keys.iter().any(|(path, keys)| earlier.keys.get(path) != Some(keys))
     }
 }
 

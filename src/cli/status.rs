@@ -24,7 +24,7 @@ fn render(status: &Status, now: SystemTime) -> String {
     let Status { version, pid, listen, instruction_set, health, reload, models, .. } = status;
     let uptime = roughly(Duration::from_secs(status.uptime_seconds));
     let daemon = format!("paced {version} is {health} on http://{listen} (pid {pid}, up {uptime}, {instruction_set})");
-    let header = ["MODEL", "STATE", "PLACE", "FORMATS", "WEIGHTS", "KV", "RUNNING", "WAITING", "TOKENS/S"];
+    let header = ["MODEL", "STATE", "PLACE", "WEIGHTS", "KV", "RUNNING", "WAITING", "TOKENS/S"];
     let parts = [
         [daemon, memory(status), config(reload, now)].join("\n"),
         table(header, models.iter().map(row)),
@@ -62,7 +62,7 @@ fn config(ReloadState { file, in_progress, last, .. }: &ReloadState, now: System
     format!("{config}\n{} ago, {last}", roughly(age))
 }
 
-fn row(model: &ModelStatus) -> [String; 9] {
+fn row(model: &ModelStatus) -> [String; 8] {
     let state = match model.state {
         State::Unloaded if model.on_demand => "on demand",
         State::Unloaded => "unloaded",
@@ -72,18 +72,17 @@ fn row(model: &ModelStatus) -> [String; 9] {
         State::Ready { .. } if model.swap_error.is_some() => "outdated",
         State::Ready { .. } => "ready",
     };
-    let [formats, weights, kv, running, waiting, speed] = match &model.state {
-        State::Ready { formats, weight_bytes, activity, .. } => [
-            formats.clone(),
+    let [weights, kv, running, waiting, speed] = match &model.state {
+        State::Ready { weight_bytes, activity, .. } => [
             ByteSize(*weight_bytes).to_string(),
             ByteSize(kv_bytes(model).unwrap_or(0)).to_string(),
             activity.running.to_string(),
             activity.waiting.to_string(),
             format!("{:.1}", activity.tokens_per_second),
         ],
-        _ => ["-"; 6].map(String::from),
+        _ => ["-"; 5].map(String::from),
     };
-    [model.name.clone(), state.to_owned(), model.placement.clone(), formats, weights, kv, running, waiting, speed]
+    [model.name.clone(), state.to_owned(), model.placement.clone(), weights, kv, running, waiting, speed]
 }
 
 /// What is too long for a column.
@@ -94,8 +93,8 @@ fn details(model: &ModelStatus) -> Vec<String> {
         State::Unloaded => notes.push("refuses requests until `pacectl load`".to_owned()),
         State::Loading => {}
         State::Failed { error } => notes.push(error.clone()),
-        State::Ready { context, activity, .. } => notes.push(format!(
-            "context {context}; has read {} tokens ({} from the cache) and generated {}",
+        State::Ready { formats, context, activity, .. } => notes.push(format!(
+            "{formats}, context {context}; has read {} tokens ({} from the cache) and generated {}",
             activity.prompt_tokens, activity.cached_prompt_tokens, activity.generated_tokens
         )),
     }
@@ -156,13 +155,13 @@ Memory: 1.5 GiB of 8.0 GiB in use (weights 1.0 GiB, KV 512.0 MiB)
 Config: /paced.toml
 1m 5s ago, reloaded: no model changed; the new `listen` needs a restart
 
-MODEL   STATE      PLACE     FORMATS    WEIGHTS  KV         RUNNING  WAITING  TOKENS/S
-smol    outdated   cpus:0-1  Q4_K+Q6_K  1.0 GiB  512.0 MiB  2        0        41.3
-b\u{7}  failed     cpus:0-1  -          -        -          -        -        -
-c       on demand  cpus:0-1  -          -        -          -        -        -
+MODEL   STATE      PLACE     WEIGHTS  KV         RUNNING  WAITING  TOKENS/S
+smol    outdated   cpus:0-1  1.0 GiB  512.0 MiB  2        0        41.3
+b\u{7}  failed     cpus:0-1  -        -          -        -        -
+c       on demand  cpus:0-1  -        -          -        -        -
 
 smol (also default): /smol.gguf
-  context 8192; has read 0 tokens (0 from the cache) and generated 0
+  Q4_K+Q6_K, context 8192; has read 0 tokens (0 from the cache) and generated 0
   the new version failed, so the old one serves: it is cut short
   old versions still finishing requests: 1
 b\u{7}: /b\u{7}.gguf

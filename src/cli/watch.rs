@@ -82,6 +82,10 @@ fn start(entries: &BTreeSet<PathBuf>, is_being_written: watch::Sender<bool>) -> 
     for folder in entries.iter().filter_map(|entry| entry.parent()).collect::<BTreeSet<_>>() {
         watcher.watch(folder, RecursiveMode::NonRecursive).unwrap_or_else(|error| warn_unwatched(error.to_string()));
     }
+    // A file that is mounted into a container, or has a hard link, can be written without its folder hearing of it.
+    for file in entries.iter().filter(|entry| entry.symlink_metadata().is_ok_and(|found| found.is_file())) {
+        _ = watcher.watch(file, RecursiveMode::NonRecursive);
+    }
     Ok(watcher)
 }
 

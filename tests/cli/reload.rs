@@ -36,8 +36,8 @@ fn reload_waits_for_models_and_fails_if_one_does() {
     assert_fails(site.pacectl(&["reload"]), &["m failed to load", "next: No such file"]);
     assert_succeeds(site.pacectl(&["status"]), &["outdated", "the old one serves"]);
 
-    tiny::write(&site.path("next"), 2, 1);
-    assert_succeeds(site.pacectl(&["reload"]), &["reloaded: m "]);
+    symlink("tiny", site.path("next")).unwrap();
+    assert_succeeds(site.pacectl(&["reload"]), &["reloaded"]);
     let model = &site.status_when("serving")["models"][0];
     assert_eq!(json!([model["source"], model["state"], model["swap_error"]]), json!(["next", "ready", null]));
 }

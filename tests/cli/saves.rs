@@ -1,6 +1,6 @@
 //! Each way of saving the config applies it, once.
 
-use std::{thread::sleep, time::Duration};
+use std::{os::unix::net::UnixStream, thread::sleep, time::Duration};
 
 use super::*;
 
@@ -63,6 +63,15 @@ fn a_link_is_followed_when_it_is_swapped_and_when_its_target_is_edited() {
 }
 
 #[test]
+fn a_write_through_a_hard_link_applies() {
+    let site = Site::with_tiny_model("");
+    fs::hard_link(site.path("paced.toml"), site.path("tiny/twin")).unwrap();
+    let _daemon = site.start();
+    site.write("tiny/twin", with_alias(1));
+    site.assert_applied(1);
+}
+
+#[test]
 fn a_kubernetes_volume_is_followed_through_its_updates() {
     let site = Site::with_tiny_model("");
     site.write("..0/paced.toml", config(""));
@@ -122,7 +131,7 @@ fn an_edit_of_comments_restarts_nothing() {
     assert_eq!(site.complete("m", ""), 200);
     site.write("paced.toml", config("# A comment."));
     sleep(SETTLING);
-    assert_succeeds(site.pacectl(&["reload"]), &["no model changed"]);
+    assert_succeeds(site.pacectl(&["reload"]), &["had been applied already"]);
     assert_eq!(site.status_after_reload(1)["models"][0]["activity"]["generated_tokens"], 1);
 }
 
@@ -136,13 +145,15 @@ fn a_save_applies_while_an_earlier_one_is_still_downloading() {
     let far = "[models.far]\nsource = 'hf:o/r'";
     site.write("paced.toml", config(far));
     let _request = silent_hub.accept().unwrap();
-    let mut waiting = Running::start(site.pacectl(&["reload"]).stdout(Stdio::null()));
-    sleep(SETTLING);
+    let mut waiting = UnixStream::connect(site.socket()).unwrap();
+    writeln!(waiting, "{}", json!({ "command": "reload" })).unwrap();
+    site.status_when("serving");
 
     site.write("paced.toml", with_alias(2) + far);
     site.assert_applied(2);
     assert_succeeds(site.pacectl(&["status"]), &["a reload is under way", "far    loading"]);
-    assert_eq!(waiting.0.try_wait().unwrap(), None, "`pacectl reload` did not wait for the download");
+    waiting.set_nonblocking(true).unwrap();
+    assert!(waiting.read(&mut [0]).is_err(), "the reload command did not wait for the download");
 
     site.write("paced.toml", with_alias(3));
     site.assert_applied(3);

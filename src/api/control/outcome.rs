@@ -32,6 +32,8 @@ pub struct ReloadOutcome {
     pub error: Option<String>,
     /// There is no config file to read.
     pub keys_only: bool,
+    /// The files said nothing new, as when a save has been applied before `pacectl reload` asks.
+    pub was_current: bool,
     pub changes: Vec<Change>,
     /// Keys whose new values are not in force.
     pub needs_restart: Vec<String>,
@@ -61,7 +63,11 @@ impl fmt::Display for ReloadOutcome {
             None => format!("{model} {kind}"),
         };
         let changes: Vec<_> = self.changes.iter().map(describe).collect();
-        write!(f, "reloaded: {}", if changes.is_empty() { "no model changed".into() } else { changes.join(", ") })?;
+        match changes.is_empty() {
+            true if self.was_current => write!(f, "reloaded: the config had been applied already"),
+            true => write!(f, "reloaded: no model changed"),
+            false => write!(f, "reloaded: {}", changes.join(", ")),
+        }?;
         self.needs_restart.iter().try_for_each(|key| write!(f, "; the new `{key}` needs a restart"))?;
         let mut failures = self.changes.iter().filter_map(|change| Some((&change.model, change.error.as_ref()?)));
         failures.try_for_each(|(model, error)| write!(f, "\n{model}: {error}"))

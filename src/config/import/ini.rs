@@ -33,7 +33,7 @@ pub fn parse(text: &str) -> Result<Vec<Section<'_>>, Problem> {
     for (line, content) in lines(text) {
         let problem = |message: &str| Problem::new(line.span.clone(), message);
         if content.contains(|c: char| c.is_control() && c != '\t') {
-            return Err(problem("this line has a control character"));
+            return Err(problem("this line has a control character, or ends in CR without LF"));
         }
         if let Some(rest) = content.strip_prefix('[') {
             let name = section_name(rest).ok_or_else(|| problem("expected a model's name, as in `[name]`"))?;
@@ -54,13 +54,14 @@ pub fn parse(text: &str) -> Result<Vec<Section<'_>>, Problem> {
     Ok(sections)
 }
 
-/// Trimmed, and without those that are blank or all comment.
+/// Trimmed, and without those that are blank or all comment. A lone CR could hide lines in a comment.
 fn lines(text: &str) -> impl Iterator<Item = (Line, &str)> {
     let mut end = 0;
     (1..).zip(text.split_inclusive('\n')).filter_map(move |(number, whole)| {
         end += whole.len();
         let (start, content) = (end - whole.trim_start().len(), whole.trim());
-        (!is_comment(content)).then_some((Line { number, span: start..start + content.len() }, content))
+        let is_needed = !is_comment(content) || content.contains('\r');
+        is_needed.then_some((Line { number, span: start..start + content.len() }, content))
     })
 }
 

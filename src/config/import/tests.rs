@@ -58,6 +58,7 @@ fn each_mistake_gets_its_cause_and_line() {
         ("[a]\npath = /a\nmax_seq = 8k", 3, "invalid `max_seq`: expected a whole number"),
         ("[a]\npath = https://example.com/a", 2, "is a URL"),
         ("[a]\npath = /a\u{1b}[2J", 2, "control character"),
+        ("; old Mac\r[a]\rpath = /a\r", 1, "CR without LF"),
         ("; nothing", 1, "names no model"),
     ] {
         let message = import(ini).unwrap_err().to_string();
