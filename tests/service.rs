@@ -160,7 +160,8 @@ fn a_reload_is_announced_and_a_bad_one_shows_in_the_status() {
     assert!(heard.contains("RELOADING=1\nMONOTONIC_USEC=") && heard.ends_with("; ready: tiny, other\n"), "{heard}");
 
     unit.configure("lisen = 1");
-    unit.until("; ready: tiny, other; the last reload failed");
+    let heard = unit.until("READY=1");
+    assert!(heard.contains("RELOADING=1") && heard.contains("; ready: tiny, other; the last reload failed"), "{heard}");
     let is_quoted = |line: &str| line.starts_with("<3>") && line.ends_with("5 | lisen = 1");
     wait_for("the error", || unit.log().lines().any(is_quoted).then_some(()));
 }

@@ -57,6 +57,10 @@ def unit(name: str) -> str:
     return sh(f"systemctl show paced --value --property {name}")
 
 
+def has_replaced(pid: str) -> bool:
+    return unit("MainPID") != pid and unit("ActiveState") == "active"
+
+
 def chat(name: str, key: str = "", **fields: object) -> HTTPResponse:
     request = {"model": name, "messages": [{"role": "user", "content": "Hi"}], "max_tokens": 4} | fields
     headers = {"x-api-key": key, "connection": "close"}
@@ -82,13 +86,24 @@ def the_sandbox_scores_well() -> None:
     expect("Overall exposure", sh("systemd-analyze security --threshold=25 paced.service"))
 
 
-def the_shipped_unit_starts_and_answers() -> None:
+def a_bad_file_fails_the_start() -> None:
+    write(CONFIG, "[modles.first]\n")
+    sh("systemctl start paced", succeeds=False)
+    expect("modles", sh("journalctl --unit paced --priority err --output cat"))
+
+
+def mending_the_file_is_enough_to_start() -> None:
     Path("/models/tiny").mkdir(parents=True)
     for name, content in FILES.items():
         Path("/models/tiny", name).write_bytes(content)
     for copy in ["/srv/tiny", "/home/me/tiny"]:
         shutil.copytree("/models/tiny", copy)
     configure(first="/models/tiny")
+    wait_for(lambda: unit("ActiveState") == "active")
+    sh("systemctl stop paced")
+
+
+def the_shipped_unit_starts_and_answers() -> None:
     sh("systemctl start paced")
     assert answers("first") and Path("/proc", unit("MainPID")).owner() == "paced"
     expect("ready: first", unit("StatusText"))
@@ -130,8 +145,9 @@ def a_hidden_path_says_so() -> None:
 
 
 def a_killed_daemon_is_restarted() -> None:
+    pid = unit("MainPID")
     sh("systemctl kill --signal KILL paced")
-    wait_for(lambda: unit("NRestarts") == "1" and unit("ActiveState") == "active")
+    wait_for(lambda: has_replaced(pid))
     assert answers("first")
 
 
@@ -148,12 +164,12 @@ def the_watchdog_spares_an_idle_daemon_and_replaces_a_frozen_one() -> None:
     time.sleep(10)
     assert unit("MainPID") == pid
     sh(f"kill -STOP {pid}")
-    wait_for(lambda: unit("MainPID") != pid and unit("ActiveState") == "active")
+    wait_for(lambda: has_replaced(pid))
     expect("Watchdog timeout", sh("journalctl --unit paced --output cat"))
     assert answers("first")
 
 
-def a_download_outlasts_the_start_timeout() -> None:
+def downloads_outlast_the_timeouts_of_start_and_reload() -> None:
     sh(f"cat {CERTIFICATE} >> /etc/ssl/certs/ca-certificates.crt")
     write("/etc/paced/environment", f"HF_ENDPOINT={HUB.endpoint}\nHF_TOKEN={TOKEN}\n")
     sh("chmod 600 /etc/paced/environment && systemctl stop paced")
@@ -161,13 +177,16 @@ def a_download_outlasts_the_start_timeout() -> None:
     configure(first="hf:guest/slow")
     HUB.download_seconds = 12
     sh("systemctl start paced")
+    configure(first="hf:guest/slow", second="hf:guest/later")
+    sh("systemctl reload paced")
     HUB.download_seconds = 0
-    assert answers("first")
+    assert answers("first") and answers("second")
 
 
 def pull_fills_the_cache_of_the_service() -> None:
     pulled = sh(f"sudo -u paced HF_ENDPOINT={HUB.endpoint} HF_TOKEN={TOKEN} pacectl pull hf:guest/pulled")
     expect("/var/lib/paced/", pulled)
+    expect("the service cannot see", sh("HF_HUB_OFFLINE=1 pacectl pull hf:guest/pulled", succeeds=False))
     HUB.shutdown()
     HUB.server_close()
     configure(first="hf:guest/slow", pulled="hf:guest/pulled")
@@ -176,13 +195,15 @@ def pull_fills_the_cache_of_the_service() -> None:
 
 
 def a_stop_lets_a_stream_finish_past_the_stop_timeout() -> None:
-    stream = chat("first", stream=True, max_tokens=1500)
+    stream = chat("first", stream=True, max_tokens=1000)
     stream.readline()
     start = time.monotonic()
     with ThreadPoolExecutor() as threads:
         events = threads.submit(stream.read)
         sh("systemctl stop paced")
-    print(f"    the stop took {time.monotonic() - start:.1f} s")
+    seconds = time.monotonic() - start
+    print(f"    the stop took {seconds:.1f} s")
+    assert seconds > 1, "the stream was too short to outlast TimeoutStopSec"
     assert b'"finish_reason":"length"' in events.result() and events.result().endswith(b"data: [DONE]\n\n")
     assert (unit("ActiveState"), unit("Result")) == ("inactive", "success")
 
@@ -213,6 +234,8 @@ def an_upgrade_restarts_and_a_purge_cleans_up() -> None:
 CHECKS = [
     installing_starts_nothing,
     the_sandbox_scores_well,
+    a_bad_file_fails_the_start,
+    mending_the_file_is_enough_to_start,
     the_shipped_unit_starts_and_answers,
     an_edit_applies_by_itself,
     a_reload_fails_on_a_bad_file_and_the_old_one_serves_on,
@@ -221,7 +244,7 @@ CHECKS = [
     a_killed_daemon_is_restarted,
     the_sandbox_allows_what_inference_needs_and_can_be_widened,
     the_watchdog_spares_an_idle_daemon_and_replaces_a_frozen_one,
-    a_download_outlasts_the_start_timeout,
+    downloads_outlast_the_timeouts_of_start_and_reload,
     pull_fills_the_cache_of_the_service,
     a_stop_lets_a_stream_finish_past_the_stop_timeout,
     the_socket_starts_the_service_and_holds_clients_through_a_restart,

@@ -50,10 +50,12 @@ impl Service {
     }
 
     async fn announce(mut self, phase: watch::Sender<Phase>) -> Infallible {
-        let mut announced = String::new();
+        let (mut announced, mut reloads_seen) = (String::new(), 0);
         loop {
             let before = *phase.borrow();
-            let now = self.phase_after(before);
+            let ReloadState { count, in_progress, .. } = *self.reloads.borrow();
+            // A reload may have begun and ended since the last look.
+            let now = self.phase_after(before, in_progress || count > reloads_seen);
             let status = self.status(now);
             if now != before {
                 systemd::notify(&[transition(now), vec![NotifyState::Status(&status)]].concat());
@@ -61,7 +63,10 @@ impl Service {
             } else if status != announced {
                 systemd::notify(&[NotifyState::Status(&status)]);
             }
-            announced = status;
+            (announced, reloads_seen) = (status, count);
+            if now != before {
+                continue;
+            }
             select! {
                 () = self.directory.changed() => {}
                 Ok(()) = self.reloads.changed() => {}
@@ -69,11 +74,11 @@ impl Service {
         }
     }
 
-    fn phase_after(&self, before: Phase) -> Phase {
+    fn phase_after(&self, before: Phase, is_reloading: bool) -> Phase {
         match self.directory.health() {
             Health::Draining => Phase::Stopping,
             Health::Starting if before == Phase::Starting => Phase::Starting,
-            _ if before != Phase::Starting && self.reloads.borrow().in_progress => Phase::Reloading,
+            _ if before != Phase::Starting && is_reloading => Phase::Reloading,
             _ => Phase::Serving,
         }
     }
