@@ -1,6 +1,7 @@
 //! The two programs: `paced`, the daemon, and `pacectl`, which talks to it and does jobs that need none.
 
 mod bench;
+mod chat;
 mod check;
 mod daemon;
 mod desk;
@@ -13,6 +14,7 @@ mod service;
 mod status;
 mod table;
 mod terminal;
+mod top;
 mod watch;
 
 use std::process::ExitCode;

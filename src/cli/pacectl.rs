@@ -7,8 +7,9 @@ use clap::{Parser, Subcommand};
 use tracing::warn;
 
 use super::{
-    bench, check, manuals, status,
-    terminal::{print, printable},
+    bench, chat, check, manuals, status,
+    terminal::{note, print, printable},
+    top,
 };
 use crate::{
     api::control,
@@ -49,6 +50,10 @@ enum Command {
         /// Its name or an alias
         name: String,
     },
+    /// Chat with a model in the terminal
+    Chat(chat::Options),
+    /// Watch live graphs of each model's speed, KV memory and queue
+    Top,
     /// Validate a config file and show the memory that its models would get, with no daemon
     Check {
         /// The config file [default: /etc/paced/paced.toml, or else the built-in one]
@@ -86,6 +91,8 @@ impl Arguments {
             Command::Reload => reload(&socket),
             Command::Load { name } => control::load(&socket, &name).and_then(|()| confirm(&name, "is ready")),
             Command::Unload { name } => control::unload(&socket, &name).and_then(|()| confirm(&name, "is unloaded")),
+            Command::Chat(options) => chat::run(&socket, &options),
+            Command::Top => top::run(&socket),
             Command::Check { file, config } => check::run(file.or(config).as_deref()),
             Command::Import { file } => import(&file),
             Command::Schema => print(&format!("{:#}", *SCHEMA)),
@@ -108,8 +115,8 @@ fn confirm(model: &str, state: &str) -> Result<()> {
 
 fn import(file: &Path) -> Result<()> {
     let Imported { lines, notes } = Imported::load(file)?;
-    for (line, note) in notes {
-        eprintln!("note: {}", printable(&format!("{}:{line}: {note}", file.display())));
+    for (line, remark) in notes {
+        note(&format!("note: {}:{line}: {remark}", file.display()));
     }
     print(&lines.join("\n"))
 }

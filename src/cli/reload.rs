@@ -13,7 +13,7 @@ use futures_util::{
     FutureExt,
     future::{LocalBoxFuture, OptionFuture, Shared},
 };
-use metrics::{Counter, counter, describe_counter};
+use metrics::{Counter, counter};
 use tokio::{
     select,
     sync::{Notify, watch},
@@ -55,7 +55,6 @@ struct Inner {
 impl Reloader {
     /// Watches `file`, from which `config` was read, and the keys file. It needs an actix system.
     pub fn start(file: Option<&Path>, config: &Config, supervisor: Addr<Supervisor>, access: LiveAccess) -> Self {
-        describe_counter!(RELOADS, "Reloads of the config and the keys, by outcome");
         [true, false].into_iter().for_each(|is_ok| reloads(is_ok).increment(0));
         // A pipe, such as /dev/stdin, cannot be read twice.
         let file = file.filter(|file| file.is_file());

@@ -30,12 +30,22 @@ pub fn start_logging() -> Result<()> {
     Ok(())
 }
 
-/// Writes a line. A reader that has seen enough, as `head` does, is no error.
+/// Writes a line.
 pub fn print(text: &str) -> Result<()> {
-    match writeln!(io::stdout(), "{text}") {
+    print_part(&format!("{text}\n"))
+}
+
+/// Writes at once. A reader that has seen enough, as `head` does, is no error.
+pub fn print_part(text: &str) -> Result<()> {
+    match io::stdout().write_all(text.as_bytes()).and_then(|()| io::stdout().flush()) {
         Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
         written => written.context("cannot write to standard output"),
     }
+}
+
+/// Writes a line to standard error.
+pub fn note(text: &str) {
+    _ = writeln!(io::stderr(), "{}", printable(text));
 }
 
 pub fn report(error: &Error) {
@@ -51,4 +61,10 @@ pub fn report(error: &Error) {
 /// Spells out control characters, which a terminal would obey.
 pub fn printable(text: &str) -> String {
     text.chars().map(|c| if c.is_control() { c.escape_default().to_string() } else { c.to_string() }).collect()
+}
+
+/// As `printable`, but line ends and tabs stay.
+pub fn printable_lines(text: &str) -> String {
+    let line = |line: &str| line.split('\t').map(printable).collect::<Vec<_>>().join("\t");
+    text.replace("\r\n", "\n").split('\n').map(line).collect::<Vec<_>>().join("\n")
 }
