@@ -74,6 +74,16 @@ impl Daemon {
         self.send("GET", path, &[], "")
     }
 
+    pub fn text(&self, path: &str) -> String {
+        self.open("GET", path, &[], "").into_body().read_to_string().unwrap()
+    }
+
+    /// Returns once the new config, which is as in `Setup::config`, is in force.
+    pub fn reload(&self, config: &str) {
+        self.rewrite(config);
+        assert!(self.pacectl(&["reload"]).status.success());
+    }
+
     pub fn post(&self, path: &str, request: &Value) -> Reply {
         self.send("POST", path, &[("content-type", "application/json")], &request.to_string())
     }

@@ -1,13 +1,13 @@
 //! From start to stop.
 
-use std::{fs, process::Command, thread, time::Duration};
+use std::{fs, net::TcpListener, process::Command, thread, time::Duration};
 
 use serde_json::json;
 
 use crate::{
     CHAT, COMPLETIONS, FRANCE_GOES_ON, completion, question, shared,
     support::{Daemon, Setup, smol, wait_for},
-    take_turn,
+    take_turn, tiny_daemon,
 };
 
 #[test]
@@ -32,6 +32,32 @@ fn a_loading_model_is_waited_for_and_a_failed_one_says_why() {
     assert_eq!(daemon.get("/v1/models/broken").json["state"], "failed");
     assert_eq!(daemon.get("/health").status, 200);
     assert!(daemon.post(COMPLETIONS, &completion(json!({ "model": null }))).error(400).contains("`model` is required"));
+}
+
+#[test]
+fn health_is_503_while_a_model_loads() {
+    // A hub that accepts and never answers keeps the model loading.
+    let (hub, home) = (TcpListener::bind("127.0.0.1:0").unwrap(), tempfile::tempdir().unwrap());
+    let endpoint = format!("HF_ENDPOINT=http://{}", hub.local_addr().unwrap());
+    let launcher = &["env", "-i", &endpoint, &format!("HOME={}", home.path().display())];
+    let daemon = Setup { config: &smol(""), launcher, ..Setup::default() }.spawn();
+    for path in ["/health", "/v1/health"] {
+        let reply = daemon.get(path);
+        assert_eq!((reply.error(503), &reply.json["error"]["code"]), ("models are loading", &json!("starting")));
+    }
+    assert_eq!(daemon.get("/v1/models/smol").json["state"], "loading");
+}
+
+#[test]
+fn an_unloaded_model_is_listed_and_only_an_on_demand_one_wakes() {
+    let daemon = tiny_daemon("[models.lazy]\nsource = \"tiny\"\nload = \"on-demand\"");
+    let state = |name| daemon.get(&format!("/v1/models/{name}")).json["state"].take();
+    assert!(daemon.pacectl(&["unload", "smol"]).status.success());
+    assert!(daemon.post(COMPLETIONS, &completion(json!({}))).error(503).contains("pacectl load"));
+    daemon.text("/metrics");
+    assert_eq!(([state("smol"), state("lazy")], daemon.get("/health").status), (["unloaded"; 2].map(Into::into), 200));
+    daemon.complete(json!({ "model": "lazy" }));
+    assert_eq!([state("smol"), state("lazy")], ["unloaded", "ready"]);
 }
 
 #[test]

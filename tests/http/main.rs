@@ -9,16 +9,18 @@ mod completions;
 mod fleet;
 mod lifecycle;
 mod load;
+mod metrics;
 mod refusals;
 mod sampling;
 #[path = "../support/mod.rs"]
 mod support;
+mod terminal_chat;
 mod text;
 
 use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
 
 use serde_json::{Value, json};
-use support::{Daemon, smol};
+use support::{Daemon, Setup, smol};
 
 const CHAT: &str = "/v1/chat/completions";
 const COMPLETIONS: &str = "/v1/completions";
@@ -33,6 +35,14 @@ const END_OF_TURN: &str = "2";
 fn shared() -> &'static Daemon {
     static DAEMON: LazyLock<Daemon> = LazyLock::new(|| Daemon::start(&smol(r#"aliases = ["org/small"]"#)));
     &DAEMON
+}
+
+/// The table of a tiny model, for tests that need no real text.
+const TINY: &str = "[models.smol]\nsource = \"tiny\"\n";
+
+/// `more` follows `TINY` in the config.
+fn tiny_daemon(more: &str) -> Daemon {
+    Setup { config: &format!("{TINY}{more}"), models: &[("tiny", 1)], ..Setup::default() }.start()
 }
 
 /// Tests with a daemon of their own take turns, as each daemon takes every core.

@@ -40,6 +40,20 @@ fn text_goes_to_the_reference_ids_and_back() {
 }
 
 #[test]
+fn bytes_that_have_no_token_are_dropped_as_in_the_reference() {
+    let cases: [(&str, &[u64]); 4] = [
+        ("\u{4}", &[]),
+        ("th\u{4}e", &[373, 85]),
+        ("Hello\u{4} wor\u{1d}ld\u{6}\u{13}\u{14}\u{16}!", &[19556, 458, 400, 17]),
+        ("x\u{40000}y", &[104, 218, 218, 218, 105]),
+    ];
+    for (text, ids) in cases {
+        assert_eq!(tokenize(json!({ "prompt": text })), ids, "{text:?}");
+    }
+    shared().post(COMPLETIONS, &completion(json!({ "prompt": "\u{4}" }))).error(400);
+}
+
+#[test]
 fn a_conversation_has_the_ids_of_apply_chat_template_on_every_route() {
     let ids = [1, 9690, 198, 6077, 5453, 30, 2, 198, 1, 4093, 198, 26843, 2, 198, 1, 520, 9531, 198];
     let messages = json!([{ "role": "system", "content": "Be brief." }, { "role": "user", "content": "Hi" }]);
