@@ -195,7 +195,7 @@ def pull_fills_the_cache_of_the_service() -> None:
 
 
 def a_stop_lets_a_stream_finish_past_the_stop_timeout() -> None:
-    stream = chat("first", stream=True, max_tokens=1000)
+    stream = chat("first", stream=True, max_tokens=1500)
     stream.readline()
     start = time.monotonic()
     with ThreadPoolExecutor() as threads:
