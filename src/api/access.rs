@@ -4,7 +4,7 @@ use std::{
     collections::HashSet,
     fs,
     net::{IpAddr, SocketAddr},
-    path::Path,
+    path::{Path, PathBuf},
 };
 
 use actix_web::{
@@ -45,9 +45,14 @@ impl LiveAccess {
         Ok(Self { rules: watch::Sender::new(Access::new(config, bound)?), bound })
     }
 
-    /// Reads the keys file again. After an error, the old rules still hold.
+    /// Reads the keys file again. After an error the old rules still hold, but deleting the last key revokes it.
     pub fn update(&self, config: &ServerConfig) -> Result<()> {
-        self.rules.send_replace(Access::new(config, self.bound)?);
+        let access = Access::new(config, self.bound).inspect_err(|error| {
+            if error.is::<NoKeys>() && self.rules.borrow().keys_file == config.api_keys_file {
+                self.rules.send_modify(|rules| rules.keys = Some(HashSet::new()));
+            }
+        });
+        self.rules.send_replace(access?);
         Ok(())
     }
 
@@ -57,6 +62,7 @@ impl LiveAccess {
 }
 
 struct Access {
+    keys_file: Option<PathBuf>,
     keys: Option<HashSet<KeyDigest>>,
     cors_origins: Vec<String>,
     /// A page can point its own domain at 127.0.0.1, and is then no foreign origin. Its `Host` gives it away.
@@ -72,6 +78,7 @@ impl Access {
         );
         let keys = config.api_keys_file.as_deref().map(read_keys).transpose()?;
         Ok(Self {
+            keys_file: config.api_keys_file.clone(),
             keys: keys.map(|keys| keys.iter().map(|key| digest(key)).collect()),
             cors_origins: config.cors_origins.clone(),
             needs_local_host: !config.allow_anonymous,
@@ -108,13 +115,17 @@ impl Access {
     }
 }
 
+#[derive(Debug, thiserror::Error)]
+#[error("there are no keys in {}", .0.display())]
+struct NoKeys(PathBuf);
+
 /// The keys of a keys file: at least one.
 pub fn read_keys(path: &Path) -> Result<Vec<String>> {
     let text = fs::read_to_string(path).map_err(sandbox::explain(path));
     let text = text.with_context(|| format!("cannot read the keys in {}", path.display()))?;
     let lines = text.trim_start_matches('\u{FEFF}').lines().map(str::trim);
     let keys: Vec<_> = lines.filter(|line| !line.is_empty() && !line.starts_with('#')).map(str::to_owned).collect();
-    ensure!(!keys.is_empty(), "there are no keys in {}", path.display());
+    ensure!(!keys.is_empty(), NoKeys(path.to_owned()));
     Ok(keys)
 }
 

@@ -77,7 +77,7 @@ fn keys_apply_when_they_are_saved_whatever_the_state_of_the_config() {
     site.write("secrets/keys", "first");
     assert_eq!(verdicts_after(2), [200, 401]);
     site.write("secrets/keys", "");
-    assert_eq!(verdicts_after(3), [200, 401]);
+    assert_eq!(verdicts_after(3), [401, 401]);
     site.write("secrets/keys", "first\nsecond");
     assert_eq!(verdicts_after(4), [200, 200]);
 

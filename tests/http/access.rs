@@ -93,7 +93,7 @@ fn keys_origins_and_the_size_limit_change_while_the_daemon_runs() {
     wait_for("the new key", || (with_key("new") == 200).then_some(()));
     fs::write(daemon.path("keys"), "").unwrap();
     assert!(!daemon.pacectl(&["reload"]).status.success());
-    assert_eq!([with_key("old"), with_key("new"), with_key("")], [401, 200, 401]);
+    assert_eq!([with_key("old"), with_key("new"), with_key("")], [401; 3]);
 
     let page = [("origin", "https://page.example"), ("host", "llm.example")];
     daemon.reload(&format!("cors_origins = [\"*\"]\nallow_anonymous = true\nmax_request_size = \"1KiB\"\n{TINY}"));
