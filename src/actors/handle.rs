@@ -1,6 +1,7 @@
 //! How other threads send requests to a model's scheduler.
 
 use std::{
+    collections::HashMap,
     sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError},
     time::{Duration, Instant},
 };
@@ -11,7 +12,7 @@ use tokio::sync::{mpsc, watch};
 use super::scheduler::{Command, Scheduler};
 use crate::{
     config::SamplingDefaults,
-    engine::{Event, Request, Ticket},
+    engine::{Event, Request, Ticket, Usage},
     text::Language,
 };
 
@@ -57,17 +58,19 @@ impl ServedModel {
     /// Queues `requests`, at least one, in one place of the queue.
     pub fn submit(&self, requests: Vec<Request>) -> Result<Generation, Refusal> {
         let ModelHandle { scheduler, traffic, .. } = &*self.handle;
+        let longest = requests.iter().map(|request| request.prompt.len() + request.max_tokens).max();
         let ticket = {
             let mut traffic = traffic.lock();
             if traffic.queued >= self.max_queue {
                 return Err(Refusal::QueueFull(self.max_queue));
             }
-            (traffic.queued, traffic.open, traffic.tickets) =
-                (traffic.queued + 1, traffic.open + 1, traffic.tickets + 1);
-            traffic.tickets
+            let ticket = traffic.tickets + 1;
+            (traffic.queued, traffic.tickets) = (traffic.queued + 1, ticket);
+            traffic.open.insert(ticket, longest.unwrap_or(0));
+            ticket
         };
         let ((sender, events), queue_time) = (mpsc::unbounded_channel(), Arc::default());
-        let stream = Stream { events: sender, submitted: Instant::now(), queue_time, traffic: traffic.clone() };
+        let stream = Stream { events: sender, ticket, submitted: Instant::now(), queue_time, traffic: traffic.clone() };
         let generation =
             Generation { events, ticket, queue_time: stream.queue_time.clone(), scheduler: scheduler.clone() };
         scheduler.do_send(Command::Submit(ticket, requests, stream));
@@ -80,13 +83,13 @@ impl ServedModel {
         Activity { waiting: activity.waiting.max(self.handle.traffic.lock().queued), ..activity }
     }
 
-    /// `None` while a request has it.
-    pub(super) fn idle_for(self: &Arc<Self>) -> Option<Duration> {
-        // The supervisor's and the directory's.
+    pub(super) fn usage(self: &Arc<Self>) -> Usage {
+        // The supervisor's and the directory's. Any other, or an older copy, is a request about to be submitted.
         const OWN_REFERENCES: usize = 2;
         let is_held = Arc::strong_count(self) > OWN_REFERENCES || Arc::strong_count(&self.handle) > 1;
         let traffic = self.handle.traffic.lock();
-        (!is_held && traffic.open == 0).then(|| traffic.last_used.elapsed())
+        let idle = (!is_held && traffic.open.is_empty()).then(|| traffic.last_used.elapsed());
+        Usage { idle, longest: traffic.open.values().copied().max().unwrap_or(0) }
     }
 }
 
@@ -100,7 +103,7 @@ pub(super) struct ModelHandle {
 
 impl ModelHandle {
     pub fn new(scheduler: Addr<Scheduler>, activity: watch::Receiver<Activity>) -> Self {
-        let traffic = Traffic { tickets: 0, queued: 0, open: 0, last_used: Instant::now() };
+        let traffic = Traffic { tickets: 0, queued: 0, open: HashMap::new(), last_used: Instant::now() };
         Self { scheduler, activity, traffic: SharedTraffic(Arc::new(Mutex::new(traffic))) }
     }
 
@@ -115,11 +118,11 @@ impl Drop for ModelHandle {
     }
 }
 
-/// Counts of tickets.
 struct Traffic {
     tickets: Ticket,
     queued: usize,
-    open: usize,
+    /// With the most tokens that any of its sequences may reach.
+    open: HashMap<Ticket, usize>,
     last_used: Instant,
 }
 
@@ -135,6 +138,7 @@ impl SharedTraffic {
 /// The scheduler's end of a `Generation`.
 pub struct Stream {
     pub events: mpsc::UnboundedSender<(usize, Event)>,
+    ticket: Ticket,
     submitted: Instant,
     queue_time: Arc<OnceLock<Duration>>,
     traffic: SharedTraffic,
@@ -153,7 +157,8 @@ impl Drop for Stream {
     fn drop(&mut self) {
         let mut traffic = self.traffic.lock();
         traffic.queued -= usize::from(self.queue_time.get().is_none());
-        (traffic.open, traffic.last_used) = (traffic.open - 1, Instant::now());
+        traffic.open.remove(&self.ticket);
+        traffic.last_used = Instant::now();
     }
 }
 

@@ -26,7 +26,7 @@ use crate::{
 pub struct Prepared {
     pub footprint: Footprint,
     pub config: ModelConfig,
-    checkpoint: Checkpoint,
+    language: Language,
     plan: Plan,
 }
 
@@ -34,7 +34,10 @@ pub async fn prepare(config: ModelConfig) -> Result<Prepared> {
     in_background(move || {
         let checkpoint = Checkpoint::open(&checkpoint::fetch(&config.source)?)?;
         let plan = Plan::new(&checkpoint, config.quantize, Share::WHOLE)?;
-        Ok(Prepared { footprint: Footprint::new(&config, &plan)?, config, checkpoint, plan })
+        let language = Language::load(&checkpoint, config.chat_template.as_deref())?;
+        let (path, tokens, rows) = (checkpoint.path().display(), language.vocab_len(), plan.vocab());
+        ensure!(tokens <= rows, "{path}: the tokenizer has {tokens} tokens, but the model only {rows}");
+        Ok(Prepared { footprint: Footprint::new(&config, &plan)?, config, language, plan })
     })
     .await
 }
@@ -55,21 +58,13 @@ impl Drop for Tenancy {
 
 impl Prepared {
     pub async fn load(self, tenancy: Tenancy, cores: CoreGroup) -> Result<ServedModel> {
-        let Self { footprint, config, checkpoint, plan } = self;
+        let Self { footprint, config, language, plan } = self;
         let (version, weights, slab_bytes) = (tenancy.version, footprint.weights, footprint.slab_bytes());
         tenancy.allocator.send(Account::Open { version, weights, slab_bytes }).await?;
 
-        let (storage, template) = (CpuStorage(cores.isa), config.chat_template.clone());
-        let (cache, formats, rows) = (storage.cache(plan.kv_shape(config.kv_type)), plan.formats(), plan.vocab());
-        let (language, model) = in_background(move || {
-            let (language, model) =
-                rayon::join(|| Language::load(&checkpoint, template.as_deref()), || plan.load(&storage));
-            let (language, path) = (language?, checkpoint.path().display());
-            let tokens = language.vocab_len();
-            ensure!(tokens <= rows, "{path}: the tokenizer has {tokens} tokens, but the model only {rows}");
-            Ok((language, model?))
-        })
-        .await?;
+        let storage = CpuStorage(cores.isa);
+        let (cache, formats) = (storage.cache(plan.kv_shape(config.kv_type)), plan.formats());
+        let model = in_background(move || plan.load(&storage)).await?;
 
         let (runner, batcher) = (Runner { model, cache, vocab: language.vocab_len() }, Batcher::new(footprint.limits));
         let (publisher, activity) = watch::channel(Default::default());

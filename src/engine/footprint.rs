@@ -65,7 +65,8 @@ impl Footprint {
         self.kv_for(self.context.min(LEAST_CONTEXT))
     }
 
-    fn kv_for(&self, tokens: usize) -> u64 {
+    /// The budget that a sequence of `tokens` takes.
+    pub fn kv_for(&self, tokens: usize) -> u64 {
         let pages = tokens.div_ceil(PAGE_TOKENS).min(self.limits.max_pages);
         self.slab_bytes() * pages.div_ceil(self.limits.pages_per_slab) as u64
     }

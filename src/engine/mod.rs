@@ -19,7 +19,7 @@ pub use self::{
     footprint::Footprint,
     generator::Generator,
     request::{Event, Finish, Logprobs, Request, Sampling},
-    roster::{Action, ChangeKind, Roster, Slot},
+    roster::{Action, ChangeKind, Roster, Slot, Usage},
     runner::{Runner, Workshop},
     sequence::Ticket,
     step::{Outcome, Step},

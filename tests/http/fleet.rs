@@ -139,10 +139,13 @@ fn a_swap_that_fails_late_leaves_or_brings_back_the_old_model() {
     for server_keys in ["", ROOM_FOR_ONE] {
         let daemon = start(&(server_keys.to_owned() + &table("m", "one", "")));
         let before = daemon.text_of("m", 20);
-        fs::write(daemon.path("two/tokenizer.json"), "{").unwrap();
+        let mut weights = fs::read(daemon.path("two/model.safetensors")).unwrap();
+        let middle = weights.len() / 2;
+        weights[middle..middle + 4].fill(0xff);
+        fs::write(daemon.path("two/model.safetensors"), weights).unwrap();
         assert!(!daemon.edit(&(server_keys.to_owned() + &table("m", "two", ""))));
         assert_eq!(daemon.text_of("m", 20), before);
-        assert!(daemon.model("m")["swap_error"].as_str().unwrap().contains("tokenizer.json"));
+        assert!(daemon.model("m")["swap_error"].as_str().unwrap().contains("two/model.safetensors is damaged"));
     }
 }
 

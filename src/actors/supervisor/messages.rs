@@ -66,9 +66,7 @@ impl Handler<Apply> for Supervisor {
         let outcomes = changes.into_iter().map(|(model, kind)| {
             let name = model.clone();
             let outcome = self.wait_for(context, move |this| match this.roster.slot(&name) {
-                Some(slot) if !matches!(kind, ChangeKind::Removed | ChangeKind::Updated) => {
-                    slot.incoming.is_none().then(|| slot.failure.clone())
-                }
+                Some(slot) if kind != ChangeKind::Removed => slot.incoming.is_none().then(|| slot.failure.clone()),
                 _ => Some(None),
             });
             async move { Change { model, kind, error: outcome.await.unwrap_or_else(|| Some(STOPPING.to_owned())) } }

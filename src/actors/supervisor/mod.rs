@@ -84,7 +84,7 @@ impl Supervisor {
         let budget = config.server.memory.of(self.memory_limit);
         let changes = self.roster.apply(&config.models, budget);
         if self.roster.budget() > budget {
-            tracing::warn!("`memory` is too little for the loaded models, and is exceeded until some are unloaded");
+            tracing::warn!("`memory` is too little for the loaded models, and is exceeded meanwhile");
         }
         changes
     }
@@ -95,7 +95,7 @@ impl Supervisor {
             context.cancel_future(timer);
         }
         if self.health != Health::Draining {
-            let (actions, wait) = self.roster.actions(Instant::now(), &|version| self.serving[&version].idle_for());
+            let (actions, wait) = self.roster.actions(Instant::now(), |version| self.serving[&version].usage());
             self.allocator.do_send(Account::Revise { total: self.roster.budget(), leaving: self.roster.leaving() });
             actions.into_iter().for_each(|action| self.act(action, context));
             self.timer = wait.map(|wait| context.run_later(wait, Self::reconcile));
@@ -242,7 +242,7 @@ impl Handler<Notice> for Supervisor {
                 if self.schedulers.remove(&version).is_some() {
                     tracing::info!(model = self.roster.name_of(version), "a version has left memory");
                 }
-                self.roster.gone(version);
+                self.roster.gone(version, Instant::now());
                 host::heap::return_free_pages();
             }
         }

@@ -86,10 +86,18 @@ struct Record {
     footprint: Option<Footprint>,
     /// It stands in for a version that failed, though the config has moved on.
     is_fallback: bool,
+    /// As of the last `actions`.
+    usage: Usage,
 }
 
-/// How long a serving version has had no request, or `None` if it has one.
-pub type IdleTimes<'a> = &'a dyn Fn(Version) -> Option<Duration>;
+/// What a serving version's requests are up to.
+#[derive(Clone, Copy, Default)]
+pub struct Usage {
+    /// How long it has had none.
+    pub idle: Option<Duration>,
+    /// The most tokens that one of them may reach.
+    pub longest: usize,
+}
 
 #[derive(Default)]
 pub struct Roster {
@@ -116,7 +124,7 @@ impl Roster {
             let mut slot = found.unwrap_or_else(|| Slot::new(config.clone()));
             if let Some(kind) = kind {
                 slot.config = config.clone();
-                slot.wanted |= config.load == LoadPolicy::Startup;
+                slot.wanted |= config.load == LoadPolicy::Startup || kind == ChangeKind::Retried;
                 slot.forgive();
                 changes.push((config.name.clone(), kind));
             }
@@ -201,18 +209,22 @@ impl Roster {
         }
     }
 
-    pub fn gone(&mut self, version: Version) {
+    pub fn gone(&mut self, version: Version, now: Instant) {
+        self.crashed(version, "its scheduler stopped".to_owned(), now);
         self.records.remove(&version);
     }
 
     /// What to do now, and how soon to ask again if nothing happens.
-    pub fn actions(&mut self, now: Instant, idle_times: IdleTimes) -> (Vec<Action>, Option<Duration>) {
-        let mut waits = Vec::new();
+    pub fn actions(&mut self, now: Instant, usage: impl Fn(Version) -> Usage) -> (Vec<Action>, Option<Duration>) {
+        for version in self.slots.iter().filter_map(|slot| slot.serving) {
+            self.records.entry(version).and_modify(|record| record.usage = usage(version));
+        }
+        let mut waits = Vec::from_iter(self.is_stretched().then_some(LOOK_LATER));
         for index in 0..self.slots.len() {
-            waits.extend(self.unload_if_idle(index, idle_times));
+            waits.extend(self.unload_if_idle(index));
             self.bring_up_to_date(index, now);
         }
-        self.make_room(now, idle_times);
+        self.make_room(now);
         let retries = self.slots.iter().filter(|slot| slot.wanted && slot.failure.is_some() && slot.incoming.is_none());
         waits.extend(retries.filter_map(|slot| slot.retry_at).map(|due| due.saturating_duration_since(now)));
         waits.extend(self.records.values().any(|record| record.phase == Phase::Waiting).then_some(LOOK_SOON));
@@ -251,10 +263,10 @@ impl Roster {
         self.records.get_mut(&version).expect("a slot's version has a record")
     }
 
-    fn unload_if_idle(&mut self, index: usize, idle_times: IdleTimes) -> Option<Duration> {
+    fn unload_if_idle(&mut self, index: usize) -> Option<Duration> {
         let slot = &self.slots[index];
         let (limit, serving) = (slot.config.idle_unload?, slot.serving?);
-        match idle_times(serving).filter(|_| slot.incoming.is_none()) {
+        match self.records[&serving].usage.idle.filter(|_| slot.incoming.is_none()) {
             None => Some(LOOK_LATER),
             Some(idle) if idle < limit => Some(limit - idle),
             Some(_) => {
@@ -288,18 +300,25 @@ impl Roster {
         self.versions += 1;
         self.slots[index].incoming = Some(self.versions);
         self.actions.push(Action::Prepare(self.versions, Box::new(config.clone())));
-        self.records.insert(self.versions, Record { config, phase: Phase::Preparing, footprint: None, is_fallback });
+        self.records.insert(
+            self.versions,
+            Record { config, phase: Phase::Preparing, footprint: None, is_fallback, usage: Usage::default() },
+        );
     }
 
     /// The slot's incoming version has failed.
     fn fail(&mut self, index: usize, cause: String, now: Instant) {
         let version = self.slots[index].incoming.take().expect("an incoming version");
-        let was_loading = self.records[&version].phase == Phase::Loading;
+        let Record { phase, is_fallback, .. } = self.records[&version];
+        let cause = match self.slots[index].failure.as_ref().filter(|_| is_fallback) {
+            Some(first) => format!("{first}; and the version before it no longer loads: {cause}"),
+            None => cause,
+        };
         self.dismiss(version);
         let slot = &mut self.slots[index];
         slot.back_off(cause, now);
         // A load that would disturb a working model each time is not tried again unasked.
-        if was_loading && (slot.serving.is_some() || slot.fallback.is_some()) {
+        if phase == Phase::Loading && (slot.serving.is_some() || slot.fallback.is_some()) {
             slot.retry_at = None;
         }
         if let Some(old) = slot.fallback.take().filter(|_| slot.serving.is_none()) {

@@ -1,4 +1,5 @@
-//! A model's source spells its weights' size, and `!` or `?` after that makes its load or its preparation fail.
+//! A model's source spells its weights' size, then `+` and its context if that is not 320. A last `!` or `?` makes
+//! its load or its preparation fail.
 
 use std::collections::{BTreeSet, VecDeque};
 
@@ -22,13 +23,15 @@ fn on_demand(name: &str, source: &str) -> ModelConfig {
 fn footprint(source: &str) -> Footprint {
     let limits = Limits {
         pages_per_slab: 10,
-        max_pages: 99,
+        max_pages: 999,
         state_pages: 0,
         max_running: 1,
         max_chunk: 1,
         attention_parity: 1.0,
     };
-    Footprint { weights: source.trim_matches(['!', '?']).parse().unwrap(), kv_bytes_per_token: 1, context: 320, limits }
+    let (weights, context) =
+        source.trim_matches(['!', '?']).split_once('+').unwrap_or((source.trim_matches(['!', '?']), "320"));
+    Footprint { weights: weights.parse().unwrap(), kv_bytes_per_token: 1, context: context.parse().unwrap(), limits }
 }
 
 /// Plays the supervisor's part.
@@ -42,14 +45,26 @@ struct World {
     dropped: BTreeSet<Version>,
     busy: BTreeSet<Version>,
     last_used: BTreeMap<Version, Instant>,
+    /// Of every model's requests.
+    longest: usize,
     wait: Option<Duration>,
 }
 
 impl World {
     fn new(models: &[ModelConfig]) -> Self {
         let (roster, sources, jobs, in_memory, dropped, busy, last_used) = Default::default();
-        let mut world =
-            Self { roster, now: Instant::now(), sources, jobs, in_memory, dropped, busy, last_used, wait: None };
+        let mut world = Self {
+            roster,
+            now: Instant::now(),
+            sources,
+            jobs,
+            in_memory,
+            dropped,
+            busy,
+            last_used,
+            longest: 0,
+            wait: None,
+        };
         world.apply(models);
         world.settle();
         world
@@ -61,7 +76,8 @@ impl World {
 
     fn act(&mut self) {
         let idle = |version| (!self.busy.contains(&version)).then(|| self.now - self.last_used[&version]);
-        let (actions, wait) = self.roster.actions(self.now, &idle);
+        let (actions, wait) =
+            self.roster.actions(self.now, |version| Usage { idle: idle(version), longest: self.longest });
         self.wait = wait;
         for action in actions {
             match &action {
@@ -97,7 +113,7 @@ impl World {
                 let done = self.in_memory.intersection(&self.dropped).find(|version| !self.busy.contains(version));
                 let Some(&version) = done else { return false };
                 self.in_memory.remove(&version);
-                self.roster.gone(version);
+                self.roster.gone(version, self.now);
             }
         }
         true
@@ -214,6 +230,37 @@ fn only_idle_on_demand_models_are_evicted_and_the_longest_idle_first() {
 }
 
 #[test]
+fn a_load_that_waits_for_a_busy_model_lets_a_smaller_one_pass() {
+    let mut world = World::new(&[on_demand("a", "4000"), on_demand("big", "8000"), on_demand("c", "4000")]);
+    world.request("a");
+    world.hold("a");
+    world.request("big");
+    world.request("c");
+    assert_eq!((world.serving("big"), world.serving("c")), (None, Some("4000")));
+    world.release_all();
+    assert_eq!(world.serving("big"), Some("8000"));
+}
+
+#[test]
+fn neither_a_new_model_nor_a_lower_budget_takes_the_memory_of_a_running_request() {
+    let long = model("a", "1000+6400");
+    let mut world = World::new(std::slice::from_ref(&long));
+    let context = |world: &World| world.roster.context_of(world.slot("a").serving.unwrap());
+    world.longest = 6400;
+
+    world.roster.apply(std::slice::from_ref(&long), 4200);
+    world.act();
+    assert_eq!((world.roster.budget(), context(&world)), (7400, 3200));
+
+    world.apply(&[long, model("b", "5800")]);
+    world.settle();
+    assert_eq!((world.serving("b"), context(&world)), (None, 3200), "new requests are held to what will be left");
+    world.longest = 3200;
+    world.settle();
+    assert_eq!((world.serving("b"), context(&world)), (Some("5800"), 3200));
+}
+
+#[test]
 fn a_model_that_can_never_fit_fails_at_once() {
     let mut world = World::new(&[model("fixed", "6000"), on_demand("a", "4000")]);
     world.request("a");
@@ -260,7 +307,7 @@ fn failures_and_crashes_are_retried_with_back_off() {
 #[test]
 fn whatever_happens_memory_stays_in_budget_and_the_last_config_wins() {
     const NAMES: [&str; 3] = ["a", "b", "c"];
-    for seed in 0..300 {
+    for seed in 0..2000 {
         let (mut rng, mut world) = (Rng::with_seed(seed), World::new(&[]));
         for _ in 0..100 {
             let name = NAMES[rng.usize(..3)];
@@ -285,6 +332,8 @@ fn whatever_happens_memory_stays_in_budget_and_the_last_config_wins() {
             }
             world.act();
         }
+        world.release_all();
+        assert!(world.roster.slots().iter().all(|slot| slot.incoming.is_none()), "seed {seed}: a load is stuck");
         world.apply(&NAMES.map(|name| model(name, "3001")));
         world.release_all();
         world.pass(300);
