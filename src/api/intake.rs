@@ -33,6 +33,29 @@ pub(super) struct Target {
     pub model: Arc<ServedModel>,
 }
 
+struct Parsed {
+    model: Option<String>,
+    /// The others.
+    fields: Fields,
+    /// A large request's turn to hold them.
+    turn: Option<SemaphorePermit<'static>>,
+}
+
+impl Parsed {
+    async fn new(body: web::Bytes) -> ApiResult<Self> {
+        let turn = match body.iter().filter(|byte| matches!(byte, b',' | b':' | b'[' | b'{')).count() {
+            ..=FEW_VALUES => None,
+            values @ ..=MAX_VALUES => PARSED_VALUES.acquire_many(values as u32).await.ok(),
+            _ => {
+                let message = format!("the request has more than {MAX_VALUES} commas, colons and opening brackets");
+                return Err(ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, message));
+            }
+        };
+        let mut fields = off_thread(move || parse(&body)).await?;
+        Ok(Self { model: fields.optional("model", Field::string)?, fields, turn })
+    }
+}
+
 impl Intake {
     /// Reads a request, waits for its model to load, and hands the other fields to `prepare`.
     pub async fn accept<T: Send + 'static>(
@@ -40,9 +63,7 @@ impl Intake {
         payload: web::Payload,
         prepare: impl FnOnce(Fields, Target) -> ApiResult<T> + Send + 'static,
     ) -> ApiResult<T> {
-        let (fields, name, _turn) = self.read(payload).await?;
-        let target = self.find(&name).await?;
-        off_thread(move || prepare(fields, target)).await
+        self.take_in(payload, |_| {}, prepare).await
     }
 
     /// As `accept`, for a request that generates. It submits the job, and records the outcome whatever that is.
@@ -53,30 +74,31 @@ impl Intake {
         prepare: impl FnOnce(Fields, Target) -> ApiResult<(T, Job)> + Send + 'static,
     ) -> ApiResult<(T, Replies)> {
         let mut record = Record::new(id);
-        let prepared = async {
-            let (fields, name, _turn) = self.read(payload).await?;
-            record.model = self.directory.find(&name).map(|entry| entry.name);
-            let target = self.find(&name).await?;
-            off_thread(move || prepare(fields, target)).await
-        };
-        let (responder, job) = prepared.await.inspect_err(|error| record.fail(error))?;
+        let named = |name: &str| record.model = self.directory.find(name).map(|entry| entry.name);
+        let prepared = self.take_in(payload, named, prepare).await;
+        let (responder, job) = prepared.inspect_err(|error| record.fail(error))?;
         Ok((responder, job.submit(record)?))
     }
 
-    /// The name of a request's model, its other fields, and its turn to hold them if it is large.
-    async fn read(&self, payload: web::Payload) -> ApiResult<(Fields, String, Option<SemaphorePermit<'static>>)> {
+    async fn take_in<T: Send + 'static>(
+        &self,
+        payload: web::Payload,
+        named: impl FnOnce(&str),
+        prepare: impl FnOnce(Fields, Target) -> ApiResult<T> + Send + 'static,
+    ) -> ApiResult<T> {
         let body = self.read_body(payload).await?;
-        let turn = match body.iter().filter(|byte| matches!(byte, b',' | b':' | b'[' | b'{')).count() {
-            ..=FEW_VALUES => None,
-            values @ ..=MAX_VALUES => PARSED_VALUES.acquire_many(values as u32).await.ok(),
-            _ => {
-                let message = format!("the request has more than {MAX_VALUES} commas, colons and opening brackets");
-                return Err(ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, message));
-            }
+        let Parsed { model, fields, turn } = Parsed::new(body.clone()).await?;
+        let name = model.map_or_else(|| self.only_model(), Ok)?;
+        named(&name);
+        // A model can take minutes to come, so a large request gives up its turn meanwhile, and is parsed again.
+        let is_ready = self.directory.find(&name).is_some_and(|entry| matches!(entry.state, ModelState::Ready(_)));
+        let kept = (is_ready || turn.is_none()).then_some((fields, turn));
+        let target = self.find(&name).await?;
+        let (fields, _turn) = match kept {
+            Some(kept) => kept,
+            None => Parsed::new(body).await.map(|parsed| (parsed.fields, parsed.turn))?,
         };
-        let mut fields = off_thread(move || parse(&body)).await?;
-        let name = fields.optional("model", Field::string)?.map_or_else(|| self.only_model(), Ok)?;
-        Ok((fields, name, turn))
+        off_thread(move || prepare(fields, target)).await
     }
 
     async fn read_body(&self, payload: web::Payload) -> ApiResult<web::Bytes> {

@@ -164,6 +164,13 @@ fn with_room_for_one_model_requests_for_two_all_complete() {
 }
 
 #[test]
+fn a_large_request_wakes_its_model_too() {
+    let daemon = start(&table("m", "one", "load = \"on-demand\""));
+    let reply = daemon.ask("/detokenize", &json!({ "model": "m", "tokens": vec![b'a'; 20_000] }));
+    assert_eq!(reply["prompt"], "a".repeat(20_000));
+}
+
+#[test]
 fn the_only_slab_flows_to_whichever_model_is_busy() {
     let expected = undisturbed(200);
     let daemon = start(&["memory = \"45MB\"\n", &table("a", "one", ""), &table("b", "two", "")].concat());
