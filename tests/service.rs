@@ -22,7 +22,9 @@ use support::{PATIENCE, tiny, wait_for};
 use tempfile::TempDir;
 
 const TINY: &str = "[models.tiny]\nsource = \"tiny\"\n";
-const ENDLESS: &str = r#"{"model": "tiny", "prompt": "a", "max_tokens": 2000, "n": 32, "stream": true}"#;
+/// Two million tokens, which outlast any test.
+const ENDLESS: &str =
+    r#"{"prompt": ["a", "b", "c", "d", "e", "f", "g", "h"], "max_tokens": 2000, "n": 128, "stream": true}"#;
 
 /// A folder with a model, a config and a log, and the daemon that runs in it.
 struct Unit {
