@@ -23,8 +23,7 @@ use tempfile::TempDir;
 
 const TINY: &str = "[models.tiny]\nsource = \"tiny\"\n";
 /// Two million tokens, which outlast any test.
-const ENDLESS: &str =
-    r#"{"prompt": ["a", "b", "c", "d", "e", "f", "g", "h"], "max_tokens": 2000, "n": 128, "stream": true}"#;
+const ENDLESS: &str = r#"{"prompt": ["a", "b", "c", "d", "e", "f", "g", "h"], "max_tokens": 2000, "n": 128, "temperature": 0, "stream": true}"#;
 
 /// A folder with a model, a config and a log, and the daemon that runs in it.
 struct Unit {
