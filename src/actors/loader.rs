@@ -1,6 +1,6 @@
 //! From a model's config to a running scheduler, in two stages with a wait for memory between them.
 
-use std::{sync::Arc, thread};
+use std::{path::Path, sync::Arc, thread};
 
 use actix::{Actor, Addr, Recipient};
 use anyhow::{Context, Result, anyhow, ensure};
@@ -27,19 +27,11 @@ pub struct Prepared {
     pub footprint: Footprint,
     pub config: ModelConfig,
     language: Language,
-    plan: Plan,
+    pub plan: Plan,
 }
 
 pub async fn prepare(config: ModelConfig) -> Result<Prepared> {
-    in_background(move || {
-        let checkpoint = Checkpoint::open(&checkpoint::fetch(&config.source)?)?;
-        let plan = Plan::new(&checkpoint, config.quantize, Share::WHOLE)?;
-        let language = Language::load(&checkpoint, config.chat_template.as_deref())?;
-        let (path, tokens, rows) = (checkpoint.path().display(), language.vocab_len(), plan.vocab());
-        ensure!(tokens <= rows, "{path}: the tokenizer has {tokens} tokens, but the model only {rows}");
-        Ok(Prepared { footprint: Footprint::new(&config, &plan)?, config, language, plan })
-    })
-    .await
+    in_background(move || Prepared::open(&checkpoint::fetch(&config.source)?, config)).await
 }
 
 /// A version's claim on memory. Dropping it tells the allocator and the supervisor that the memory is back.
@@ -57,7 +49,17 @@ impl Drop for Tenancy {
 }
 
 impl Prepared {
-    pub async fn load(self, tenancy: Tenancy, cores: CoreGroup) -> Result<ServedModel> {
+    /// `path` is where the config's source is on disk.
+    pub fn open(path: &Path, config: ModelConfig) -> Result<Self> {
+        let checkpoint = Checkpoint::open(path)?;
+        let plan = Plan::new(&checkpoint, config.quantize, Share::WHOLE)?;
+        let language = Language::load(&checkpoint, config.chat_template.as_deref())?;
+        let (path, tokens, rows) = (checkpoint.path().display(), language.vocab_len(), plan.vocab());
+        ensure!(tokens <= rows, "{path}: the tokenizer has {tokens} tokens, but the model only {rows}");
+        Ok(Self { footprint: Footprint::new(&config, &plan)?, config, language, plan })
+    }
+
+    pub(super) async fn load(self, tenancy: Tenancy, cores: CoreGroup) -> Result<ServedModel> {
         let Self { footprint, config, language, plan } = self;
         let (version, weights, slab_bytes) = (tenancy.version, footprint.weights, footprint.slab_bytes());
         tenancy.allocator.send(Account::Open { version, weights, slab_bytes }).await?;

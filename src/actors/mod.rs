@@ -11,6 +11,7 @@ mod worker;
 pub use self::{
     directory::{Directory, Entry, Health, MemoryUse, ModelState},
     handle::{Activity, Generation, Refusal, ServedModel},
+    loader::Prepared,
     supervisor::{Apply, Change, Drain, Load, Pulse, Supervisor, Unload},
 };
 pub use crate::engine::ChangeKind;

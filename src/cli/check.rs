@@ -10,13 +10,12 @@ use super::{
     terminal::{print, printable},
 };
 use crate::{
+    actors::Prepared,
     api::read_keys,
-    checkpoint::{self, Checkpoint},
+    checkpoint,
     config::{Config, DEFAULT_PATH, LoadPolicy, ModelConfig, default_file},
     engine::Footprint,
     host::{self, Cores},
-    models::{Plan, Share},
-    text::Language,
 };
 
 pub fn run(file: Option<&Path>) -> Result<()> {
@@ -101,9 +100,7 @@ impl Survey {
     /// `None` if the model is on the hub only.
     fn of(model: &ModelConfig) -> Result<Option<Self>> {
         let Some(path) = checkpoint::find(&model.source)? else { return Ok(None) };
-        let checkpoint = Checkpoint::open(&path)?;
-        let plan = Plan::new(&checkpoint, model.quantize, Share::WHOLE)?;
-        Language::load(&checkpoint, model.chat_template.as_deref())?;
-        Ok(Some(Self { formats: plan.formats(), footprint: Footprint::new(model, &plan)? }))
+        let Prepared { plan, footprint, .. } = Prepared::open(&path, model.clone())?;
+        Ok(Some(Self { formats: plan.formats(), footprint }))
     }
 }
