@@ -161,7 +161,7 @@ fn tensor_type(format: Format) -> u32 {
         Format::Q5_0 => 6,
         Format::Q8_0 => 8,
         Format::BF16 => 30,
-        _ => unimplemented!("{format}"),
+        _ => panic!("no test file holds {format}"),
     }
 }
 
